@@ -10,7 +10,7 @@ from lumen_otel.analysis.run.content import answer_parts, attempt_of
 from lumen_otel.core.formatting import counted, dollars, elapsed
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.events import Event, Severity
-from lumen_otel.core.model.run import STEP_KINDS, Failure, Span
+from lumen_otel.core.model.run import SIDE_KINDS, STEP_KINDS, Failure, Span
 from lumen_otel.storage.journal.exchanges import Exchange
 
 _SEVERITIES: dict[str, Severity] = {"ok": "info", "paused": "info", "error": "error"}
@@ -44,7 +44,7 @@ class EventDeriver:
 
     def ended(self, span: Span, exchanges: Sequence[Exchange]) -> Iterator[Event]:
         self._open.pop(span.span_id, None)
-        if span.kind == "io":  # what the program made of a 404 shows in the spans around it
+        if span.kind in SIDE_KINDS:  # what the program made of a 404 shows in the spans around it
             return
         if span.kind == "llm":
             yield from self._retries(span, exchanges)

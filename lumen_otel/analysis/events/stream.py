@@ -7,7 +7,7 @@ from collections.abc import Iterator, Set
 from lumen_otel.analysis.events.derived import EventDeriver
 from lumen_otel.analysis.events.listing import attributed, derived_from, in_order
 from lumen_otel.core.model.events import Event
-from lumen_otel.core.model.run import IDLE_KINDS, Run, Span
+from lumen_otel.core.model.run import IDLE_KINDS, SIDE_KINDS, Run, Span
 from lumen_otel.storage.journal.events import event_of
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.records import (
@@ -94,7 +94,7 @@ class EventStream:
         yield from run.logged.values()
         if run.has_begun:
             yield from derived_from(run.deriver, started, ended, exchanges)
-        if run.has_begun and any(span.kind != "io" for span in lost):
+        if run.has_begun and any(span.kind not in SIDE_KINDS for span in lost):
             remains = Run(trace_id, lost)
             ending = remains.ending if remains.steps or remains.io_in_flight else None
             yield run.deriver.died(lost, ending or "crashed", max(run.last_seen_ns, died_after_ns))

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from lumen_otel.analysis.export.collect import ExportBundle
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import MAX_MESSAGE_CHARS, Failure, Labels, Span
+from lumen_otel.core.model.run import MAX_MESSAGE_CHARS, SIDE_KINDS, Failure, Labels, Span
 from lumen_otel.core.redaction import PLACEHOLDER, PRESETS
 from lumen_otel.sources.ingest.mask import SpanMasker
 from lumen_otel.storage.journal.exchanges import Description, Exchange
@@ -80,7 +80,7 @@ class PersonalMask:
     def _span(self, span: Span) -> Span:
         mended = replace(
             span,
-            name=(_whole_words(span.name) or "") if span.kind == "io" else span.name,
+            name=(_whole_words(span.name) or "") if span.kind in SIDE_KINDS else span.name,
             failure=span.failure and replace(span.failure, message=_mended_error(span.failure.message)),
             input_preview=_whole_words(span.input_preview),
             output_preview=_whole_words(span.output_preview),

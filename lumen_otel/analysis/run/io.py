@@ -12,7 +12,7 @@ from typing import Any
 from lumen_otel.analysis.run import content
 from lumen_otel.analysis.run.tree import Branch, run_tree
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import Run, Span
+from lumen_otel.core.model.run import SIDE_KINDS, Run, Span
 from lumen_otel.core.model.values import plain_value
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.records import Received
@@ -24,9 +24,9 @@ _NOT_STORED = "Content was not recorded: its host is in record_io_exclude, or Lu
 
 def tree_with_io(run: Run, *, folds: bool = True) -> list[Branch]:
     """The roots. A long stretch of I/O is one branch of the kind `io`, whose children are the calls."""
+    roots = run_tree(replace(run, spans=[span for span in run.spans if span.kind not in SIDE_KINDS]))
     if not (calls := run.io):
-        return run_tree(run)
-    roots = run_tree(replace(run, spans=[span for span in run.spans if span.kind != "io"]))
+        return roots
     branches = list(roots)
     for branch in branches:
         branches += branch.children

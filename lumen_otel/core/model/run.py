@@ -33,7 +33,8 @@ RunStatus = Literal["running", "completed", "failed", "crashed", "paused", "stop
 
 MAX_MESSAGE_CHARS = 2000  # of a failure
 STEP_KINDS = ("llm", "tool")
-IDLE_KINDS = ("process", "request", "io")  # these alone make no run
+SIDE_KINDS = ("io", "input")  # these may begin before their run, and say nothing of how it went
+IDLE_KINDS = ("process", "request", *SIDE_KINDS)  # these alone make no run
 
 
 class Labels(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -151,7 +152,9 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     @property
     def bare_name(self) -> str:
         """Without content, such as a URL's path or a command's arguments."""
-        return str(self.details.get(names.IO_TARGET, "I/O")) if self.kind == "io" else self.name
+        if self.kind not in SIDE_KINDS:
+            return self.name
+        return str(self.details.get(names.IO_TARGET, "I/O" if self.kind == "io" else "input"))
 
     @property
     def bare_details(self) -> dict[str, Any]:
@@ -203,6 +206,11 @@ class Run:
         return [span for span in self.spans if span.kind == "io"]
 
     @property
+    def inputs(self) -> list[Span]:
+        """What it was given: a request, arguments, standard input, chance."""
+        return [span for span in self.spans if span.kind == "input"]
+
+    @property
     def io_in_flight(self) -> list[Span]:
         """What did not end, and may have had an effect."""
         return [call for call in self.io if call.status == "unfinished" and _may_have_effects(call)]
@@ -213,7 +221,7 @@ class Run:
         return any(span.status == "error" for span in self._own_spans())
 
     def _own_spans(self) -> list[Span]:
-        return [span for span in self.spans if span.kind != "io"] or self.spans
+        return [span for span in self.spans if span.kind not in SIDE_KINDS] or self.spans
 
     @property
     def gaps(self) -> list[Span]:
@@ -239,7 +247,7 @@ class Run:
         return next((span for span in self.spans if span.kind in ("process", "agent")), None) or self._first()
 
     def _first(self) -> Span:
-        return next((span for span in self.spans if span.kind != "io"), self.spans[0])
+        return next((span for span in self.spans if span.kind not in SIDE_KINDS), self.spans[0])
 
     @property
     def agent_id(self) -> str:
@@ -253,7 +261,7 @@ class Run:
     @property
     def last_seen_ns(self) -> int:
         first = self._first()
-        spans = (span for span in self.spans if span.kind not in ("score", "io") or span is first)
+        spans = (span for span in self.spans if span.kind not in ("score", *SIDE_KINDS) or span is first)
         return max(span.end_ns or span.start_ns for span in spans)
 
     @property

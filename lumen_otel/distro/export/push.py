@@ -14,7 +14,7 @@ from lumen_otel.core.dialects.blobs import without_blobs
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.conventions import without_content
 from lumen_otel.core.model.events import Event
-from lumen_otel.core.model.run import Failure, Run, Span
+from lumen_otel.core.model.run import SIDE_KINDS, Failure, Run, Span
 from lumen_otel.core.model.values import to_json
 from lumen_otel.distro.export.sending import Sender, TooLargeError
 from lumen_otel.recording.steps.exported_content import bounded
@@ -132,7 +132,7 @@ def _bare_description(description: Description) -> Description:
 
 def _bare_spans(run: Run) -> list[Span]:
     """I/O is content through and through: even its name is a URL or a command line."""
-    return [_bare_span(span) for span in run.spans if span.kind != "io"]
+    return [_bare_span(span) for span in run.spans if span.kind not in SIDE_KINDS]
 
 
 def _bare_span(span: Span) -> Span:

@@ -80,7 +80,7 @@ def io_recorder(context: Context) -> Recorder | None:
     recorder = current.recorder
     if recorder is None or is_admitted.get() or is_suppressed(context) or not recorder.records_in(context):
         return None
-    parent = _parent(recorder, context)
+    parent = parent_of_io(recorder, context)
     if not (recorder.destination if parent is None else parent.destination).settings.record_io:
         return None
     return recorder if records_io_under(parent or recorder.inherited) else None
@@ -187,7 +187,7 @@ class IoCall:
         self._start_ns = now_ns()
         if served is not None:
             self._answer, self._end_ns = served.received, self._start_ns
-        parent = _parent(recorder, request.context)
+        parent = parent_of_io(recorder, request.context)
         excluded = (recorder.destination if parent is None else parent.destination).settings.record_io_exclude
         if request.is_secret or (excluded and request.host is not None and _is_among(request, excluded)):
             if request.is_safe:
@@ -336,29 +336,33 @@ class IoCall:
         return [*records, received, end]
 
     def _received(self, place: Place, result: IoResult, time_ns: int) -> Received:
-        received = Received(self.span_id, 1, time_ns, result.status, {}, None, result.complete, error=result.error)
-        if not self._has_content:
-            return received
-        masker, result = place.destination.masker, _ready(result)
-        secrets = EnvironmentSecrets.now()  # after masking, whose placeholders match those in the model's next request
-        received.headers = {name: secrets.hide_in_text(masker.text(value)) for name, value in result.headers.items()}
-        if result.error_message is not None:
-            received.error_message = shortened(secrets.hide_in_text(masker.text(result.error_message)))
-        if result.body is not None and max(map(len, (result.body, *result.effects.values()))) <= MAX_IO_BYTES:
-            content_type = result.headers.get("content-type", "")
-            is_media = content_type.startswith(("audio/", "image/", "video/")) and "svg" not in content_type
-            received.body = secrets.hide(result.body if is_media else masker.value(result.body))
-            received.effects = {name: secrets.hide(one) for name, one in masker.named_values(result.effects).items()}
-            received.masked = received.body is not result.body or received.effects != result.effects
-        received.masked = received.masked or result.is_altered or received.headers != result.headers
-        return received
+        if self._has_content:
+            return stored_answer(place.destination.masker, self.span_id, result, time_ns)
+        return Received(self.span_id, 1, time_ns, result.status, {}, None, result.complete, error=result.error)
+
+
+def stored_answer(masker: Masker, span_id: str, result: IoResult, time_ns: int) -> Received:
+    received = Received(span_id, 1, time_ns, result.status, {}, None, result.complete, error=result.error)
+    result = _ready(result)
+    secrets = EnvironmentSecrets.now()  # after masking, whose placeholders match those in the model's next request
+    received.headers = {name: secrets.hide_in_text(masker.text(value)) for name, value in result.headers.items()}
+    if result.error_message is not None:
+        received.error_message = shortened(secrets.hide_in_text(masker.text(result.error_message)))
+    if result.body is not None and max(map(len, (result.body, *result.effects.values()))) <= MAX_IO_BYTES:
+        content_type = result.headers.get("content-type", "")
+        is_media = content_type.startswith(("audio/", "image/", "video/")) and "svg" not in content_type
+        received.body = secrets.hide(result.body if is_media else masker.value(result.body))
+        received.effects = {name: secrets.hide(one) for name, one in masker.named_values(result.effects).items()}
+        received.masked = received.body is not result.body or received.effects != result.effects
+    received.masked = received.masked or result.is_altered or received.headers != result.headers
+    return received
 
 
 def _ready(result: IoResult) -> IoResult:
     return result if result.for_storage is None else result.for_storage(replace(result, for_storage=None))
 
 
-def _parent(recorder: Recorder, context: Context) -> OpenSpan | None:
+def parent_of_io(recorder: Recorder, context: Context) -> OpenSpan | None:
     span = span_in(context)
     if span is not None and span.gives_way_to is not None:
         span = span_in(in_force(context))

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from lumen_otel.core import dialects
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import NO_LABELS, Labels, Span
+from lumen_otel.core.model.run import NO_LABELS, SIDE_KINDS, Labels, Span
 from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction.masker import Masker
 from lumen_otel.storage.journal.exchanges import Exchange
@@ -50,7 +50,7 @@ class SpanMasker(Masker):
         return Labels(agent, user, session, conversation)
 
     def imported_span(self, span: Span, rank: int, *, keeps_content: bool) -> Span:
-        if span.kind == "io" and not keeps_content:
+        if span.kind in SIDE_KINDS and not keeps_content:
             span = replace(span, name=span.bare_name)
         masked = self.span(span, keeps_content=keeps_content)
         details = masked.details  # a new dict

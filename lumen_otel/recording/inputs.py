@@ -1,0 +1,99 @@
+"""What a run was given, as an `input` span: a request, a task, arguments, standard input or chance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from opentelemetry.context import Context
+
+from lumen_otel.core.faults import contained
+from lumen_otel.core.model import attributes as names
+from lumen_otel.core.system.clock import clock_of, now_ns
+from lumen_otel.recording.ids import PrivateIds
+from lumen_otel.recording.io_log import Place
+from lumen_otel.recording.recorder import Recorder
+from lumen_otel.recording.steps.io_call import IoResult, parent_of_io, stored_answer, stored_fields, stored_name
+from lumen_otel.storage.journal.callees import Attachment, sent_to
+from lumen_otel.storage.journal.records import End, Note, Record, Start
+from lumen_otel.storage.journal.writer import SentWithContent
+
+_RECORDING = "recording a run's input"
+_ids = PrivateIds()
+
+
+def keeps_inputs(place: Place) -> bool:
+    """Ask first, if an input takes work to describe."""
+    return place.destination.settings.record_io and place.destination.keeps_content
+
+
+class Input:
+    """One input, unmasked and in memory until it has a run. It is no OpenTelemetry span, and takes no time.
+
+    Give it a run with `store_in`, or let it find one as I/O does with `join_run`.
+    """
+
+    __slots__ = ("_api", "_details", "_fields", "_name", "_place", "_target", "_time_ns", "span_id")
+
+    def __init__(
+        self,
+        api: str,
+        name: str,
+        fields: Mapping[str, bytes],
+        *,
+        target: str = "",
+        details: names.Attributes | None = None,
+        time_ns: int | None = None,
+    ) -> None:
+        """`fields` are encoded values. `target` is the name without content, and `details` must need no masking."""
+        self.span_id = f"{_ids.generate_span_id():016x}"
+        self._api, self._name, self._fields = api, name, fields
+        self._target, self._details = target or name, details or {}
+        self._time_ns = time_ns or now_ns()
+        self._place: Place | None = None
+
+    def join_run(self, recorder: Recorder, context: Context) -> bool:
+        """False if too much has come since the last step, and it is left out."""
+        with contained(_RECORDING), recorder.io.lock:
+            room = recorder.io.room_for(parent_of_io(recorder, context), context, is_safe=True, is_command=False)
+            if not room.allowance.takes(sum(map(len, self._fields.values()))):
+                return False
+            if room.place is None:
+                room.waiting.append(self)
+            else:
+                self.store_in(room.place)
+        return True
+
+    def store_in(self, place: Place) -> None:
+        if not keeps_inputs(place):
+            return
+        masker, trace_id, span_id = place.destination.masker, place.trace_id, self.span_id
+        target = masker.name(self._target)
+        details = {names.IO_TARGET: target, **self._details}
+        if shift_ns := clock_of(int(trace_id, 16)).shift_ns:
+            details[names.CLOCK_SHIFT] = shift_ns
+        time_ns, name = self._time_ns + shift_ns, stored_name(masker, self._name)
+        sent = sent_to(Attachment(self._api), span_id, 1, time_ns)
+        records: list[Record | SentWithContent] = [
+            Start(trace_id, span_id, place.parent_id, "input", name, time_ns, target, {}, place.labels),
+            Note(trace_id, span_id, details),
+            SentWithContent(sent, stored_fields(masker, self._fields), ()),
+            End(trace_id, span_id, time_ns, "ok", {}),
+        ]
+        place.destination.write(records)
+        self._place, self._fields = place, {}
+
+    def respond(self, result: IoResult) -> None:
+        """Add what the program made of it, such as a request's response, once it is stored. The last one stands."""
+        if (place := self._place) is None:
+            return
+        with contained(_RECORDING):
+            details: names.Attributes = {}
+            if result.status is not None:
+                details[names.STATUS_CODE] = result.status
+            if result.lack is not None:
+                details[names.IO_LACK] = result.lack
+            received = stored_answer(place.destination.masker, self.span_id, result, now_ns())
+            place.destination.write([Note(place.trace_id, self.span_id, details), received])
+
+    def abandon(self) -> None:
+        """Nothing of it is left open when its process ends."""
