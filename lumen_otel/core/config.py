@@ -45,6 +45,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     trace_dir: str = "traces"  # absolute once loaded
     content_capture: Literal["full", "metadata_only"] = "full"
     max_size_gb: Annotated[float, msgspec.Meta(gt=0)] = 10.0
+    retention_days: Annotated[float, msgspec.Meta(gt=0, le=1e5)] | None = None
+    retention_gb: Annotated[float, msgspec.Meta(gt=0, le=1e9)] | None = None
     redact: tuple[Literal["credentials", "financial", "pii"], ...] = ("credentials", "financial")
     redact_patterns: dict[str, str] = {}
     prices: dict[str, CustomPrice] = {}
