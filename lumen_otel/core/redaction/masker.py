@@ -4,25 +4,24 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from lumen_otel.core import dialects
 from lumen_otel.core.dialects.blobs import without_inline_blobs
 from lumen_otel.core.model.run import MAX_MESSAGE_CHARS, Failure, Labels, ModelCall, Span
 from lumen_otel.core.model.values import plain_value, to_json
 from lumen_otel.core.redaction import Redactor
+from lumen_otel.core.redaction.cache import MaskCache
+from lumen_otel.core.system.fingerprints import fingerprint
 
 if TYPE_CHECKING:
     from lumen_otel.core.dialects.base import Dialect
     from lumen_otel.core.model.events import Event
     from lumen_otel.core.model.usage import Usage
 
-CACHE_BYTES = 32 * 1024 * 1024
 PREVIEW_CHARS = 300
-_ENTRY_BYTES = 150
 _MAX_ERROR_TYPE_CHARS = 200
 _MEDIA = ("audio/", "image/", "video/")
 
@@ -35,10 +34,7 @@ class Masker:
 
     def __init__(self, presets: Collection[str], patterns: Mapping[str, str], key: Callable[[], bytes]) -> None:
         self._redactor = Redactor(presets, patterns, key)
-        self._messages: dict[bytes, bytes] = {}
-        self._fields: dict[tuple[str, bytes, bool], bytes] = {}
-        self._converted: dict[str, dict[bytes, bytes]] = {}
-        self._cached_bytes = 0
+        self._cache = MaskCache()
         # As `text`, for the few that come up again and again.
         self.name: Callable[[str], str] = lru_cache(maxsize=256)(self.text)
 
@@ -58,16 +54,17 @@ class Masker:
 
     def fields(self, fields: dict[str, bytes], known_fields: frozenset[str]) -> dict[str, bytes]:
         """A request's fields. One that its dialect does not know may hold anything, so all its strings are hidden."""
-        known = self._fields.get
-        return {
-            name: known(item := (name, value, name in known_fields)) or self._new_field(item)
-            for name, value in fields.items()
-        }
+        masked, unchanged = fields.copy(), self._cache.unchanged
+        for name, value in fields.items():
+            is_known = name in known_fields
+            if (key := fingerprint(value) ^ hash((name, is_known))) not in unchanged:
+                masked[name] = self._mask_field(key, name, value, is_known=is_known)
+        return masked
 
     def history(self, messages: list[bytes]) -> list[bytes]:
-        """The same object comes back for the same message, so later look-ups need not hash it again."""
-        known = self._messages.get
-        return [known(message) or self._new_message(message) for message in messages]
+        """Each message is searched only the first time it is sent."""
+        unchanged, masked, mask = self._cache.unchanged, self._cache.masked, self._redactor.mask_json
+        return [one if (key := fingerprint(one)) in unchanged else masked(key, one, mask) for one in messages]
 
     def response_body(
         self,
@@ -189,39 +186,9 @@ class Masker:
             value = json.loads(self._redactor.mask_field(last, to_json(value)))
         return self.attribute(value)
 
-    # Each message is looked at only the first time it is sent.
-
-    def conventional(self, endpoint: dialects.Endpoint, masked_messages: list[bytes]) -> list[bytes]:
-        """The messages as elements of `gen_ai.input.messages`."""
-        cache = self._converted.setdefault(endpoint.api, {})
-        found = []
-        for message in masked_messages:
-            converted = cache.get(message)
-            if converted is None:
-                converted = cache[message] = endpoint.dialect.input_message(message)
-                self._count(len(converted))
-            if converted:
-                found.append(converted)
-        return found
-
-    def _new_message(self, message: bytes) -> bytes:
-        self._count(len(message))
-        masked = self._messages[message] = self._redactor.mask_json(message)
-        return masked
-
-    def _new_field(self, item: tuple[str, bytes, bool]) -> bytes:
-        name, value, known = item
-        self._count(len(value))
-        masked = self._fields[item] = self._redactor.mask_field(name, value) if known else self._redactor.conceal(value)
-        return masked
-
-    def _count(self, size: int) -> None:
-        self._cached_bytes += size + _ENTRY_BYTES
-        if self._cached_bytes > CACHE_BYTES:
-            self._cached_bytes = size
-            self._messages.clear()
-            self._fields.clear()
-            self._converted.clear()
+    def _mask_field(self, key: int, name: str, value: bytes, *, is_known: bool) -> bytes:
+        mask = partial(self._redactor.mask_field, name) if is_known else self._redactor.conceal
+        return self._cache.masked(key, value, mask)
 
 
 def shortened(text: str) -> str:

@@ -2,19 +2,44 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
 import msgspec
 
 from lumen_otel.core import dialects
 from lumen_otel.core.dialects.blobs import without_blobs
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.values import plain_value, to_json
-from lumen_otel.core.redaction.masker import Masker
+from lumen_otel.core.system.fingerprints import fingerprint
 
 MAX_ATTRIBUTE_BYTES = 512 * 1024
+_CACHE_BYTES = 32 * 1024 * 1024
+_ENTRY_BYTES = 150
+
+
+class _ConvertedMessages:
+    """A history's messages as elements of `gen_ai.input.messages`, each converted only the first time it is sent."""
+
+    def __init__(self) -> None:
+        self._by_api: dict[str, dict[int, bytes]] = {}
+        self._size = 0
+
+    def newest_first(self, endpoint: dialects.Endpoint, history: list[bytes]) -> Iterator[bytes]:
+        if self._size > _CACHE_BYTES:
+            self._by_api, self._size = {}, 0
+        known = self._by_api.setdefault(endpoint.api, {})
+        for message in reversed(history):
+            if (converted := known.get(key := fingerprint(message))) is None:
+                converted = known[key] = endpoint.dialect.input_message(message)
+                self._size += len(converted) + _ENTRY_BYTES
+            yield converted
+
+
+_converted = _ConvertedMessages()
 
 
 def model_content(
-    masker: Masker,
     endpoint: dialects.Endpoint,
     fields: dict[str, bytes],
     history: list[bytes],
@@ -22,8 +47,8 @@ def model_content(
 ) -> names.Attributes:
     """All the arguments are masked already."""
     dialect = endpoint.dialect
-    messages = masker.conventional(endpoint, history) + dialect.prompt_messages(fields, history)
-    newest = _newest_that_fit(messages)
+    prompt = dialect.prompt_messages(fields, history)
+    newest, is_cut = _newest_that_fit(chain(reversed(prompt), _converted.newest_first(endpoint, history)))
     answer = dialect.output_messages(reply) if reply is not None else None
     attributes = bounded(
         {
@@ -33,7 +58,7 @@ def model_content(
             names.OUTPUT_MESSAGES: msgspec.json.encode(answer) if answer else None,
         }
     )
-    if len(newest) < len(messages):
+    if is_cut:
         attributes[names.CONTENT_CUT] = True
     return attributes
 
@@ -60,10 +85,13 @@ def bounded(values: dict[str, bytes | None]) -> names.Attributes:
     return attributes
 
 
-def _newest_that_fit(messages: list[bytes]) -> list[bytes]:
-    excess = sum(map(len, messages)) + len(messages) + 1 - MAX_ATTRIBUTE_BYTES
-    dropped = 0
-    while excess > 0 and dropped < len(messages):
-        excess -= len(messages[dropped]) + 1
-        dropped += 1
-    return messages[dropped:] if dropped else messages
+def _newest_that_fit(messages: Iterable[bytes]) -> tuple[list[bytes], bool]:
+    """Takes the newest first, and gives them in the order sent. True if any were left out."""
+    kept: list[bytes] = []
+    room = MAX_ATTRIBUTE_BYTES - 1
+    for message in filter(None, messages):
+        room -= len(message) + 1
+        if room < 0:
+            return kept[::-1], True
+        kept.append(message)
+    return kept[::-1], False

@@ -222,7 +222,7 @@ class ProviderCall:
             attributes = self._attributes(span, call, last)
             if span.exports_content:
                 exchange = (last.target.endpoint, last.fields, last.history, last.masked_reply)
-                content = LateContent(last.content_size, partial(model_content, span.destination.masker, *exchange))
+                content = LateContent(last.content_size, partial(model_content, *exchange))
         self._note_result(last, call)
         if reply is not None and reply.tool_calls:
             span.note({names.TOOLS_FOLLOWED: True})
