@@ -28,8 +28,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line(
         "markers",
-        "lumen(path=None, strict=False, ignore=(), allow=(), record=True): replay the test's model and tool calls "
-        "from its recording. --lumen-record makes the recording.",
+        "lumen(path=None, strict=False, loose=False, ignore=(), allow=(), record=True): replay the test's model and "
+        "tool calls from its recording. --lumen-record makes the recording.",
     )
 
 

@@ -20,6 +20,7 @@ _LONGEST_NAME = 100
 class _Marker(msgspec.Struct, forbid_unknown_fields=True):
     path: str | None = None
     strict: bool = False
+    loose: bool = False
     ignore: str | list[str] = []
     allow: str | list[str] = []
     record: bool = True
@@ -32,6 +33,7 @@ class Options:
     shown_path: str
     record_command: str
     strict: bool
+    loose: bool
     ignore: tuple[str, ...]
     allow: tuple[str, ...]
     may_record: bool
@@ -49,7 +51,7 @@ class Options:
         try:
             marker = msgspec.convert(given, _Marker)
         except msgspec.ValidationError as error:
-            options = "path, strict, ignore, allow and record"
+            options = "path, strict, loose, ignore, allow and record"
             raise ValueError(f"@pytest.mark.lumen: {error}. Its options are {options}.") from None
         classes = [node.name for node in item.listchain() if isinstance(node, pytest.Class)]
         name = ".".join([*classes, item.name])
@@ -59,7 +61,7 @@ class Options:
         ignore = (marker.ignore,) if isinstance(marker.ignore, str) else tuple(marker.ignore)
         allow = (marker.allow,) if isinstance(marker.allow, str) else tuple(marker.allow)
         command = f"pytest --lumen-record {shell.quote(test)}"
-        return cls(name, path, _shown(path, here), command, marker.strict, ignore, allow, marker.record)
+        return cls(name, path, _shown(path, here), command, marker.strict, marker.loose, ignore, allow, marker.record)
 
 
 def _file_name(name: str) -> str:

@@ -33,6 +33,7 @@ class Replaying(Session):
             run=str(options.path),
             trace_dir=self._folder,
             strict=options.strict,
+            loose=options.loose,
             ignore=ignore,
             allow=(*settings.replay_allow, *options.allow),
             is_whole_program=False,

@@ -28,6 +28,7 @@ from lumen_otel.recording.step_requests import (
 from lumen_otel.replay import messages
 from lumen_otel.replay.allow import Allowed
 from lumen_otel.replay.entry import Entry
+from lumen_otel.replay.match.loose import LooseMatcher, fits
 from lumen_otel.replay.match.matcher import Match, Matcher
 from lumen_otel.replay.plan import Notice, SharedState
 from lumen_otel.replay.repeats import has_same_subject
@@ -53,6 +54,7 @@ class ReplayGate(Gate):
         self.shared = shared
         self.plan = script.plan
         self.matcher = Matcher(script, shared, settings)
+        self._loose = LooseMatcher(self.matcher, shared)
         in_reach = (entry for entry in script.entries if entry.is_own or self.plan.is_whole_program)
         expected = [entry for entry in in_reach if not entry.may_go_unseen]
         self._order = ordering.FinishingOrder(expected)
@@ -77,6 +79,9 @@ class ReplayGate(Gate):
             self.stop(messages.function_is_gone(lost))
         key = self.matcher.key_of(request)
         match = self._claim(request, key)
+        if match is None and self.plan.loose and not self.matcher.is_delegating(key):
+            next_due = yield from self._loose.claim(key, partial(self._loosely_due, request, key), request.can_wait)
+            match = None if next_due is None else Match(next_due, None)
         if match is None:
             return (yield from self._unmatched(request, key))
         entry = match.entry
@@ -98,6 +103,25 @@ class ReplayGate(Gate):
         self._begin_serving(request.span, entry)
         yield from self._wait_for_turn(request, entry)
         return self._serve(entry, request)
+
+    def _loosely_due(self, request: StepRequest, asked: RequestKey) -> list[Entry]:
+        """The steps whose answers would do. One of a server's requests must not be given another's."""
+        *_, root = request.span.lineage()
+        fitting = [entry for entry in self.matcher.untaken() if fits(entry, asked) and not self._would_act(entry)]
+        call_id = ANSWERS.get(request.span)
+        if answering := [one for one in fitting if call_id and one.span.details.get(names.TOOL_ANSWERS) == call_id]:
+            return answering
+        drawn = self._drawn.get(root.trace_id, [])
+        if not self.matcher.is_same_program and (not drawn or any(one.is_own for one in drawn)):
+            return [entry for entry in fitting if entry.is_own]
+        if not drawn or root.kind == "process":
+            return fitting
+        runs = {one.run.trace_id for one in drawn}
+        return [entry for entry in fitting if entry.run.trace_id in runs]
+
+    def _would_act(self, entry: Entry) -> bool:
+        """An idempotent tool may run again as it was. With other arguments, that would be new work."""
+        return entry.action == "live" and not self.script.rules.is_allowed(entry.span)
 
     def _unmatched(self, request: StepRequest, key: RequestKey) -> Decision:
         if self.matcher.is_delegating(key):
@@ -166,7 +190,8 @@ class ReplayGate(Gate):
         if request.number > len(entry.exchanges):
             self.stop(f"{entry.label} is tried more than the {len(entry.exchanges)} times that were recorded.")
         asked = self.matcher.key_of(request)
-        if difference := next(self.matcher.differences(entry.asked(request.number), asked), None):
+        difference = next(self.matcher.differences(entry.asked(request.number), asked), None)
+        if difference and not self.plan.loose:
             self.stop(messages.differs(self.script, entry, difference, request.name))
         return self._serve(entry, request)
 
@@ -215,7 +240,10 @@ class ReplayGate(Gate):
             if not due:
                 return
         if nearest := self.matcher.nearest(asked, due):
-            self.stop(messages.differs(self.script, *nearest, request.name) + messages.kept_turns(nearest[0], asked))
+            entry, difference = nearest
+            has_loose_answer = fits(entry, asked) and not self._would_act(entry)
+            explanation = messages.differs(self.script, entry, difference, request.name, offers_loose=has_loose_answer)
+            self.stop(explanation + messages.kept_turns(entry, asked))
         self.stop(messages.beyond_the_end(self.script, request.name))
 
     def _still_due(self) -> list[Entry]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+import time
 from functools import cached_property, partial
 from typing import Any, NoReturn
 
@@ -23,7 +24,8 @@ from lumen_otel.replay.allow import Allowed, canonical_host
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.gate import ReplayGate
 from lumen_otel.replay.io_script import IoEntry, io_entries, io_key, likeness_of
-from lumen_otel.replay.match.matcher import Matcher
+from lumen_otel.replay.match.loose import LooseMatcher
+from lumen_otel.replay.match.matcher import Match, Matcher
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.serve.answers import CANCEL_MARGIN_SECONDS
 from lumen_otel.replay.serve.values import rebuild
@@ -36,6 +38,11 @@ _MOST_COMPARED = 50
 def _group_of(target: str, *, is_command: bool) -> str:
     """A program may write a script under a new name each time, and then run that."""
     return likeness_of(target) if is_command else target
+
+
+def _is_the_programs_doing() -> bool:
+    """Else it is a library's own thread, which the seal keeps offline without ending the replay."""
+    return any(is_programs_own(frame.f_globals) for frame in frames())
 
 
 class _IoMatcher(Matcher):
@@ -77,6 +84,10 @@ class IoGate(Gate):
         script.entries, script.has_reconstructed = [*io_entries(self._script)], False
         return _IoMatcher(script, self._shared, self._settings)
 
+    @cached_property
+    def _loose(self) -> LooseMatcher:
+        return LooseMatcher(self._matcher, self._shared)
+
     def before_io(self, request: IoRequest) -> RecordedResponse | None:
         if request.is_private:
             return None
@@ -90,8 +101,10 @@ class IoGate(Gate):
             if recorded := self._by_target.get(group):
                 asked = matcher.key_of_io(request)
                 match = matcher.claim(asked, self._may_answer)
-                if match is None and not is_allowed:
+                if match is None and not (is_allowed or self._plan.loose):
                     self._check_is_new(request, asked, recorded)
+        if match is None and recorded and self._plan.loose and not is_allowed:
+            match = self._claim_loosely(request, asked, recorded)
         if match is None:
             if self._plan.mode == "replay" and not is_allowed and model_host(request.host or ""):
                 self._steps.stop(  # whichever thread sends it, since it may cost money
@@ -110,6 +123,30 @@ class IoGate(Gate):
             path, before, after = match.tolerated
             self._shared.notify(Notice("tolerated", f"{entry.label} at {path}: {before} is now {after}"))
         return self._answer(entry)
+
+    def _claim_loosely(self, request: IoRequest, asked: RequestKey, recorded: list[IoEntry]) -> Match | None:
+        """I/O cannot wait for another task, so an answer that went to an unlike request is given again to its own."""
+        matcher = self._matcher
+        if own := next((entry for entry in self._loose.given if matcher.is_like(entry, asked)), None):
+            return Match(own, None)
+        name = likeness_of(matcher.loose(matcher.name_of(request)))
+
+        def candidates() -> list[IoEntry]:
+            untaken = (entry for entry in recorded if entry.span.span_id not in matcher.taken)
+            in_reach = (entry for entry in untaken if entry.is_own or self._steps.matcher.is_same_program)
+            answered = [entry for entry in in_reach if entry.has_request and entry.use == "answer"]
+            return [entry for entry in answered if likeness_of(matcher.loose(entry.span.name)) == name] or answered
+
+        claiming = self._loose.claim(asked, candidates, can_wait=False)
+        try:
+            while _is_the_programs_doing():
+                time.sleep(next(claiming))
+        except StopIteration as claimed:
+            if claimed.value is not None:
+                return Match(claimed.value, None)
+        with self._lock:
+            self._check_is_new(request, asked, recorded)
+        return None
 
     def _is_allowed(self, request: IoRequest) -> bool:
         if request.host is not None:
@@ -144,8 +181,8 @@ class IoGate(Gate):
         matcher, is_pure = self._matcher, self._plan.mode == "replay"
         if request.is_safe and not is_pure:
             return
-        if is_pure and not any(is_programs_own(frame.f_globals) for frame in frames()):
-            return  # a library's own thread, which the seal keeps offline without ending the replay
+        if is_pure and not _is_the_programs_doing():
+            return
         if all(entry.span.span_id in matcher.taken for entry in recorded):
             return
         matcher.taken |= self._shared.claimed()
@@ -206,12 +243,12 @@ class IoGate(Gate):
         self._steps.stop(f"{entry.label} {entry.why}.\n{self._advice(entry)}")
 
     def _stop_at_difference(self, entry: IoEntry, difference: Difference) -> NoReturn:
-        self._steps.stop(
-            f"{entry.label} differs from the recording at {difference.path}\n"
-            f"  recorded: {difference.before}\n"
-            f"  now:      {difference.after}\n"
-            f"If that difference means nothing, add --ignore REGEX. {self._advice(entry)}"
-        )
+        lines = [
+            *messages.both_sides(entry.label, difference),
+            f"If that difference means nothing, add --ignore REGEX. {self._advice(entry)}",
+            *(messages.loose_offer(self._script) if entry.use == "answer" else ()),
+        ]
+        self._steps.stop("\n".join(lines))
 
     def _advice(self, entry: IoEntry) -> str:
         if self._plan.mode != "replay":

@@ -9,7 +9,7 @@ from lumen_otel.core.model.values import OPAQUE
 from lumen_otel.replay import preflight
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.script import Script
-from lumen_otel.replay.ways import Obstacle, Way, explain, other_command
+from lumen_otel.replay.ways import Obstacle, Way, command_line, explain, other_command
 from lumen_otel.storage.requests.difference import Difference
 from lumen_otel.storage.requests.request_key import RequestKey, normaliser
 from lumen_otel.storage.requests.volatile import VOLATILE
@@ -17,14 +17,18 @@ from lumen_otel.storage.requests.volatile import VOLATILE
 _LONG_FRACTION = r"\d+\.\d{5,}"
 
 
-def differs(script: Script, entry: Entry, difference: Difference, asked_for: str) -> str:
-    if difference.path in ("(api)", "(tool)"):
-        difference = Difference("what is called", entry.span.title, asked_for)
-    lines = [
-        f"{entry.label} differs from the recording at {difference.path}",
+def both_sides(subject: str, difference: Difference) -> list[str]:
+    return [
+        f"{subject} differs from the recording at {difference.path}",
         f"  recorded: {difference.before}",
         f"  now:      {difference.after}",
     ]
+
+
+def differs(script: Script, entry: Entry, difference: Difference, asked_for: str, *, offers_loose: bool = False) -> str:
+    if difference.path in ("(api)", "(tool)"):
+        difference = Difference("what is called", entry.span.title, asked_for)
+    lines = both_sides(entry.label, difference)
     blanked = normaliser(VOLATILE, has_mask_key=True)
     if not script.plan.strict and blanked(difference.before) == blanked(difference.after):
         lines.append("That id or time was not generated just now, so it may mean other work. If not: --ignore REGEX")
@@ -35,6 +39,8 @@ def differs(script: Script, entry: Entry, difference: Difference, asked_for: str
     argument = difference.path.partition(".")[0].partition("[")[0]
     if names.TOOL_FOUND in entry.span.details and argument in entry.asked().fields:
         lines.append(f"If the program adds `{argument}`, and it may differ: --ignore {entry.span.name}.{argument}")
+    if offers_loose:
+        lines += loose_offer(script)
     later = (one for one in script.remaining if one.run is entry.run and one.span.start_ns >= entry.span.start_ns)
     if done := script.rules.unrepeatable(one for one in later if not one.may_be_no_tool):
         tool = done[0]
@@ -43,6 +49,14 @@ def differs(script: Script, entry: Entry, difference: Difference, asked_for: str
         run = script.name if entry.run is script.run else entry.run.trace_id[:8]
         lines.append(f"To try this change for real: {_fork(script, run, entry.number)}")
     return "\n".join(lines)
+
+
+def loose_offer(script: Script) -> list[str]:
+    plan = script.plan
+    if plan.loose or plan.mode != "replay":
+        return []
+    how = command_line(script, [("--loose",)], {}) if plan.is_whole_program else "add loose=True"
+    return [f"To go on with the recorded answers: {how}"]
 
 
 def given_away(entry: Entry) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from lumen_otel.replay import messages
+from lumen_otel.replay.match.loose import reported_differences
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.script import Script
 
@@ -28,6 +29,7 @@ class ReplayOutcome:
     gaps: tuple[str, ...] = ()  # what the recording itself lacks
     ran: tuple[str, ...] = ()  # what the program was seen to do while it was being replayed: "wrote out.txt"
     kept_offline: tuple[str, ...] = ()  # the hosts and commands that libraries tried for themselves
+    differences: tuple[str, ...] = ()  # between a loose replay's requests and those whose answers they got
 
     @classmethod
     def of(cls, script: Script, shared: SharedState, *, has_finished: bool = True) -> ReplayOutcome:
@@ -62,6 +64,7 @@ class ReplayOutcome:
             script.gaps(begun),
             tuple(dict.fromkeys(shared.notices("ran"))),
             tuple(dict.fromkeys(shared.notices("offline"))),
+            reported_differences(shared),
         )
 
     def what_ran(self) -> str | None:
@@ -76,6 +79,8 @@ class ReplayOutcome:
         lines = [f"Tolerated a difference in {text}" for text in self.tolerated[:_TOLERATED_SHOWN]]
         if (more := len(self.tolerated) - _TOLERATED_SHOWN) > 0:
             lines.append(f"Tolerated differences in {more} more steps. A strict replay refuses them.")
+        if self.differences:
+            lines += [*self.differences, "Those got the recorded answers. For real, they might get others."]
         if self.is_reconstructed:
             lines.append(
                 "This replay is reconstructed: its answers were built from the messages on spans, "

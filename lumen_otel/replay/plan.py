@@ -31,6 +31,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     retry_steps: tuple[str, ...] = ()  # "4", or for another run of the same process "7f3a:4"
     step_results: dict[str, str] = {}  # JSON text
     strict: bool = False
+    loose: bool = False  # a request that matches nothing gets the next recorded answer
     ignore: tuple[str, ...] = ()
     allow: tuple[str, ...] = ()  # hosts, commands and tools that run for real
     repeat_tools: bool = False  # a fork may do again a tool call that the recording finished
@@ -42,6 +43,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     owns_every_run: bool = False  # a test must repeat all the runs in its recording
 
     def __post_init__(self) -> None:
+        if self.loose and self.mode != "replay":
+            raise ReplayError("--loose is for a pure replay: real work must not go on from another request's answer.")
         for pattern in self.ignore:
             try:
                 re.compile(pattern)
@@ -53,6 +56,7 @@ class Notice(msgspec.Struct, frozen=True):
     kind: Literal[
         "joined",
         "tolerated",
+        "differed",
         "masked",
         "unseen",
         "excused",

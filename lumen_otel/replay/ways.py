@@ -80,6 +80,7 @@ def command_line(
     given = [
         *([("--live-from", str(plan.live_from))] if plan.live_from else []),
         *([("--strict",)] if plan.strict else []),
+        *([("--loose",)] if plan.loose and not as_fork else []),
         *([("--repeat-tools",)] if plan.repeat_tools else []),
         *([("--accept-masked",)] if plan.accept_masked else []),
         *(("--ignore", pattern) for pattern in plan.ignore),
@@ -91,7 +92,7 @@ def command_line(
         given += [("--step-result", f"{handle}={text}") for handle, text in plan.step_results.items()]
     added = [part for option in options for part in (option[:2], option[2:]) if part]
     if any(option[0] == "--live-from" for option in added):
-        given = [option for option in given if option[0] != "--live-from"]
+        given = [option for option in given if option[0] not in ("--live-from", "--loose")]
     words = [word for option in dict.fromkeys([*given, *added]) for word in option]
     return _with_program(script, "resume" if is_resume else "replay", words, variables)
 

@@ -37,6 +37,7 @@ def replaying(
     trace_dir: str | os.PathLike[str] | None = None,
     source: str | os.PathLike[str] | None = None,
     strict: bool = False,
+    loose: bool = False,
     ignore: Sequence[str] = (),
     allow: Sequence[str] = (),
 ) -> Iterator[Replay]:
@@ -45,6 +46,7 @@ def replaying(
     So are recorded HTTP requests and commands. Any other connection or command is refused, unless `allow` names it.
     `run` is a trace id, a prefix of one, "last", or an exported file. Raises ValueError if it cannot be replayed, and
     ReplayDivergedError if the block asks for anything else or leaves a step out, even if it caught the error.
+    With `loose`, a request that differs gets the next recorded answer, and `outcome.differences` says how it differed.
     """
     settings = load_settings(trace_dir=trace_dir)
     patterns = (*settings.replay_ignore, *([ignore] if isinstance(ignore, str) else ignore))
@@ -53,6 +55,7 @@ def replaying(
         trace_dir=settings.trace_dir,
         source=None if source is None else os.fspath(source),
         strict=strict,
+        loose=loose,
         ignore=patterns,
         allow=(*settings.replay_allow, *([allow] if isinstance(allow, str) else allow)),
         is_whole_program=False,

@@ -37,6 +37,7 @@ def test_the_message_names_the_step_the_field_both_sides_and_the_next_move(recor
         "Step 2 differs from the recording at messages[0].content\n"
         '  recorded: "You are a careful support agent."\n'
         '  now:      "You are a quick support agent."\n'
+        "To go on with the recorded answers: add loose=True\n"
         f"To try this change for real: lumen replay {run[:8]} --live-from 2 -- CMD"
     )
     assert provider.requests == []

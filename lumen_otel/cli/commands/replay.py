@@ -26,6 +26,7 @@ from lumen_otel.core.model.run import Run
 @click.option("--live-from", type=click.IntRange(min=1), metavar="N", help="Run this step and the rest for real.")
 @click.option("--repeat-tools", is_flag=True, help="With --live-from: let finished tool calls run again.")
 @click.option("--accept-masked", is_flag=True, help="With --live-from: go on with placeholders for masked values.")
+@click.option("--loose", is_flag=True, help="Give the recorded answers in order, though the requests differ.")
 @matching_options
 @trace_dir_option
 @source_option
@@ -37,6 +38,7 @@ def command(
     live_from: int | None,
     repeat_tools: bool,
     accept_masked: bool,
+    loose: bool,
     strict: bool,
     ignore: tuple[str, ...],
     allow: tuple[str, ...],
@@ -55,6 +57,8 @@ def command(
         raise click.UsageError("--from-step is for printing. To run CMD for real from a step, use --live-from.")
     if live_from is None and (repeat_tools or accept_masked):
         raise click.UsageError("--repeat-tools and --accept-masked are for a fork: give --live-from too.")
+    if loose and live_from is not None:
+        raise click.UsageError("--loose never goes live, so it cannot be combined with --live-from.")
     if program:
         rerun(
             name,
@@ -67,9 +71,10 @@ def command(
             repeat_tools=repeat_tools,
             accept_masked=accept_masked,
             strict=strict,
+            loose=loose,
             source=location,
         )
-    if live_from is not None or strict or ignore or allow:
+    if live_from is not None or strict or loose or ignore or allow:
         raise click.UsageError("That option needs the program to run: lumen replay RUN -- CMD")
     with opened_run(name, trace_dir, location) as (source, run):
         if from_step is not None:

@@ -115,6 +115,15 @@ class Matcher:
         then, now = (side._replace(history=[*map(rewrite, side.history)]) for side in (recorded, live))
         return differences(then, now, self.loose)
 
+    def differences_from(self, entry: Entry, asked: RequestKey) -> Iterator[Difference]:
+        """For a request that did not match it. If only times and ids differ, the first of those was not tolerated."""
+        recorded = entry.asked()
+        live = canonical_request(asked, with_model="model" in recorded.fields) if entry.is_reconstructed else asked
+        differing = self.differences(recorded, live)
+        if first := next(differing, None) or next(differences(recorded, live, self._exact), None):
+            yield first
+            yield from differing
+
     def is_like(self, entry: Entry, asked: RequestKey) -> bool:
         return self.likeness(entry) == self._ways[-1].key(asked)
 
@@ -221,11 +230,7 @@ class Matcher:
                 found.append(entry)
         best, best_score = None, (False, False, -(10**9), -1.0)
         for entry in (entry for found in due.values() for entry in found):
-            recorded = entry.asked()
-            live = canonical_request(asked, with_model="model" in recorded.fields) if entry.is_reconstructed else asked
-            differing = list(islice(self.differences(recorded, live), 20))
-            differing = differing or list(islice(differences(recorded, live, self._exact), 1))  # not tolerated
-            if differing:
+            if differing := list(islice(self.differences_from(entry, asked), 20)):
                 is_same_call = differing[0].path not in ("(api)", "(tool)")
                 score = (is_same_call, entry.run.trace_id in begun, -len(differing), differing[0].likeness)
                 if score > best_score:
