@@ -53,12 +53,12 @@ new PerformanceObserver((list) => tasks.push(...list.getEntries().map((task) => 
 class Server:
     def __init__(self, process):
         self.process = process
-        self.url = process.stdout.readline().split()[-1]
+        self.url, self.token = process.stdout.readline().split()[-1].split("/?token=")
 
     def ask(self, path, body=None, **headers):
         """The seconds that it took, and the answer."""
         connection, began = http.client.HTTPConnection(self.url.removeprefix("http://")), time.perf_counter()
-        connection.request("POST" if body else "GET", path, body, headers)
+        connection.request("POST" if body else "GET", path, body, {"authorization": f"Bearer {self.token}", **headers})
         response = connection.getresponse()
         answer = response.read()
         if response.status != 200:
@@ -125,7 +125,7 @@ def long_run(folder, steps):
         page.set_default_timeout(300_000)
         page.add_init_script(WATCH_TASKS)
         began = time.perf_counter()
-        page.goto(f"{server.url}/#/runs/last")
+        page.goto(f"{server.url}/?token={server.token}#/runs/last")
         page.wait_for_selector("[role=treeitem]")
         tree = time.perf_counter() - began
         page.wait_for_selector(".message")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import mimetypes
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
@@ -9,7 +10,7 @@ from contextlib import asynccontextmanager
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
 from starlette.requests import Request
-from starlette.responses import HTMLResponse
+from starlette.responses import HTMLResponse, Response
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -20,7 +21,7 @@ from lumen_otel.sources.protocol import RunSource
 from lumen_otel.web.api import Api
 from lumen_otel.web.extension import Extension
 from lumen_otel.web.page import STATIC, served_page
-from lumen_otel.web.protection import Access, Protection
+from lumen_otel.web.protection import RECEIVER_PATH, Access, Protection
 from lumen_otel.web.receiver import Receiver
 
 
@@ -39,13 +40,17 @@ def dashboard(
     styles = [
         f"{one.name}/{file.name}" for one in extensions if one.static for file in sorted(one.static.glob("*.css"))
     ]
-    page = served_page({"source": source.name, "is_directory": is_directory, "tabs": tabs}, styles)
+    page = served_page(styles)
     receiver = Receiver(settings if is_directory else None)
     api = Api(source, settings, extensions, where, None if is_directory else reopen)
 
     async def start(request: Request) -> HTMLResponse:
         api.note_page_load()
         return HTMLResponse(page)
+
+    async def site(request: Request) -> Response:
+        described = {"source": source.name, "is_directory": is_directory, "tabs": tabs}
+        return Response(json.dumps(described), media_type="application/json")
 
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
@@ -54,7 +59,8 @@ def dashboard(
 
     routes: list[BaseRoute] = [
         Route("/", start),
-        Route("/v1/traces", receiver.receive, methods=["POST"]),
+        Route("/api/site", site),
+        Route(RECEIVER_PATH, receiver.receive, methods=["POST"]),
         *api.routes(),
         *(Mount(f"/api/{one.name}", routes=list(one.routes)) for one in extensions if one.routes),
         *(Mount(f"/static/{one.name}", StaticFiles(directory=one.static)) for one in extensions if one.static),

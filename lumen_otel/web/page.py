@@ -45,11 +45,12 @@ _ICON = (
 _NO_SCRIPT = "<noscript>This page needs JavaScript. In a terminal, lumen show prints the same run.</noscript>"
 
 
-def served_page(site: Json, more_styles: Iterable[str]) -> str:
+def served_page(more_styles: Iterable[str]) -> str:
+    """Anyone may load it, so it says nothing of the runs or of where they are."""
     paths = (*(f"styles/{name}.css" for name in _STYLES), *more_styles)
     links = "".join(f'<link rel="stylesheet" href="/static/{html.escape(path)}">\n' for path in paths)
     script = '<script type="module" src="/static/dashboard.js"></script>'
-    return f"{_head('Lumen')}{links}{script}\n</head>\n<body>{_NO_SCRIPT}\n{_data(site)}</body>\n</html>\n"
+    return f"{_head('Lumen')}{links}{script}\n</head>\n<body>{_NO_SCRIPT}\n{_data({})}</body>\n</html>\n"
 
 
 def standalone_page(title: str, site: Json) -> tuple[str, str]:

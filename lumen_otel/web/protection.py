@@ -1,22 +1,28 @@
-"""Refuse what another site, another machine or an oversized body could do to the dashboard."""
+"""Refuse what another user, another site, another machine or an oversized body could do to the dashboard."""
 
 from __future__ import annotations
 
 import hmac
 import ipaddress
+import secrets
 import socket
-from dataclasses import dataclass
-from urllib.parse import quote, unquote, urlsplit
+from dataclasses import dataclass, field
+from urllib.parse import unquote, urlsplit
 
 from starlette.datastructures import MutableHeaders
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse, RedirectResponse, Response
+from starlette.responses import PlainTextResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+RECEIVER_PATH = "/v1/traces"
 MAX_BODY_BYTES = 32 * 1024 * 1024
 TOO_LARGE = f"The body is larger than {MAX_BODY_BYTES // 2**20} MiB. Send smaller batches."
 
+_NO_TOKEN = (
+    "The token is missing or wrong. Open the address that lumen dashboard printed when it last started, "
+    "or send the header Authorization: Bearer TOKEN"
+)
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
     "img-src data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
@@ -29,15 +35,27 @@ _HEADERS = {
 
 @dataclass(frozen=True)
 class Access:
-    """Raises ValueError for an address beyond loopback without a token."""
+    """Who may do what. Raises ValueError for an address beyond loopback without a chosen token."""
 
     host: str = "127.0.0.1"
-    token: str | None = None
+    chosen_token: str | None = field(default=None, repr=False)
     other_names: tuple[str, ...] = ()
+    # New at each start: whoever takes the port of a dashboard that has ended hears from its open tabs.
+    made_token: str = field(default_factory=lambda: secrets.token_hex(24), repr=False)
 
     def __post_init__(self) -> None:
-        if not (self.token or is_loopback(self.host)):
+        if not (self.chosen_token or is_loopback(self.host)):
             raise ValueError(f"Other machines can reach {self.host or 'every address'}, so a token is required")
+
+    @property
+    def token(self) -> str:
+        return self.chosen_token or self.made_token
+
+    def needs_token(self, path: str) -> bool:
+        """The page and its scripts are the same for everyone, and a browser can send no header for them."""
+        if path == RECEIVER_PATH:
+            return bool(self.chosen_token)
+        return path != "/" and not path.startswith("/static/")
 
     def answers_to(self, name: str) -> bool:
         """Another name may be an attacker's, pointed at this machine so that their pages share its origin."""
@@ -89,8 +107,7 @@ class Protection:
     def _instead(self, request: Request) -> Response | None:
         host = request.headers.get("host", "")
         try:
-            address = urlsplit(f"//{host}")
-            name, cookie = address.hostname or "", f"lumen-{address.port}"  # cookies are shared between ports
+            name = urlsplit(f"//{host}").hostname or ""
         except ValueError:
             return PlainTextResponse("The Host header cannot be read.", 400)
         if not self._access.answers_to(name):
@@ -98,17 +115,17 @@ class Protection:
         opens_the_page = request.method == "GET" and request.scope["path"] == "/"
         if not opens_the_page and _is_from_elsewhere(request, host):
             return PlainTextResponse("Requests from another site are refused.", 403)
-        if not (token := self._access.token):
-            return None
-        if opens_the_page and _is_same(request.query_params.get("token", ""), token):
-            response = RedirectResponse("/", 303)  # which takes the token out of the address bar
-            response.set_cookie(cookie, quote(token, safe=""), httponly=True, samesite="lax")
-            return response
-        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-        if _is_same(bearer if scheme.lower() == "bearer" else unquote(request.cookies.get(cookie, "")), token):
-            return None
-        advice = "A token is needed. Open /?token=TOKEN, or send the header Authorization: Bearer TOKEN"
-        return PlainTextResponse(advice, 401, {"www-authenticate": "Bearer"})
+        if self._access.needs_token(request.scope["path"]) and not _carries(request, self._access.token):
+            return PlainTextResponse(_NO_TOKEN, 401, {"www-authenticate": "Bearer"})
+        return None
+
+
+def _carries(request: Request, token: str) -> bool:
+    """Never in a cookie, which a browser would also send to another user's server on another port."""
+    scheme, _, credentials = request.headers.get("authorization", "").partition(" ")
+    bearer = credentials if scheme.lower() == "bearer" else ""
+    # The page escapes it, since a header cannot hold every character.
+    return any(_is_same(given, token) for given in (bearer, unquote(bearer), request.query_params.get("token", "")))
 
 
 def _is_from_elsewhere(request: Request, host: str) -> bool:

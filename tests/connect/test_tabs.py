@@ -10,14 +10,14 @@ from types import SimpleNamespace
 from urllib.parse import parse_qsl, urlsplit
 
 import pytest
-import requests
 from playwright.sync_api import expect
 
 from lumen_otel.connect.kova import console
 from lumen_otel.core.model.ids import trace_id_for
 from tests.connect.stand_ins import KEY, MARKUP, KovaStandIn, NetdataStandIn, crash_and_recovery, kova_trace, rows
 from tests.support.acceptance import DATA, needs_data
-from tests.support.browser import new_page, visit, wait_for_view
+from tests.support.browser import TOKEN, new_page, visit, wait_for_view
+from tests.support.dashboard import Site
 from tests.support.processes import serving
 from tests.support.replies import json_reply
 from tests.support.servers import unused_port
@@ -30,7 +30,9 @@ def dashboard(folder, *options):
     port = unused_port()
     command = [sys.executable, "-m", "lumen_otel", "dashboard", "--no-open", "--port", str(port), *options]
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("LUMEN_", "KOVA_"))}
-    with serving(command, port, cwd=folder, env=environment, stdout=subprocess.DEVNULL):
+    with serving(
+        command, port, cwd=folder, env={**environment, "LUMEN_DASHBOARD_TOKEN": TOKEN}, stdout=subprocess.DEVNULL
+    ):
         yield f"http://127.0.0.1:{port}"
 
 
@@ -42,7 +44,9 @@ def servers(tmp_path_factory):
         NetdataStandIn() as netdata,
         dashboard(folder, "--kova-url", kova.url, "--api-key", KEY, "--netdata-url", netdata.url) as url,
     ):
-        yield SimpleNamespace(url=url, kova=kova, netdata=netdata, traces=str(folder / "traces"))
+        yield SimpleNamespace(
+            url=url, http=Site(url, TOKEN).http, kova=kova, netdata=netdata, traces=str(folder / "traces")
+        )
 
 
 @pytest.fixture
@@ -202,12 +206,12 @@ def test_lumen_ais_samples_are_one_stitched_lifecycle(page, lumen, tmp_path):
         ]
         # With neither address set, there is no sign of either service.
         assert not {"Metrics", "Terminal", "Flow"} & set(page.get_by_role("link").all_inner_texts())
-        assert page.request.get(f"{url}/api/kova/verbs").status == 404
+        assert page.request.get(f"{url}/api/kova/verbs?token={TOKEN}").status == 404
 
 
 def test_the_server_itself_enforces_the_confirmation(site):
     def post(**body):
-        return requests.post(f"{site.url}/api/kova/line", json=body)
+        return site.http.post(f"{site.url}/api/kova/line", json=body)
 
     line = "agent a terminate"
     assert post(line=line, confirmation="yes").status_code == post(line=line, yes=True).status_code == 400
@@ -224,22 +228,29 @@ def test_a_confirmation_expires(monkeypatch):
     assert not confirmations.redeem(confirmations.issue("agent a delete"), "agent a delete")
 
 
+def test_the_add_ons_need_the_token(site):
+    stranger = Site(site.url)
+    assert stranger.request("/api/kova/line", "POST", json={"line": "agent a stop"}).status_code == 401
+    assert stranger.request("/api/netdata/report").status_code == 401
+    assert site.kova.calls == site.netdata.requests == []
+
+
 def test_another_sites_posts_are_refused(site):
     url, body = f"{site.url}/api/kova/line", {"line": "agent a stop"}
     for headers in ({"origin": site.netdata.url}, {"origin": "null"}, {"sec-fetch-site": "cross-site"}):
-        assert requests.post(url, json=body, headers=headers).status_code == 403
-    assert requests.post(url, json.dumps(body), headers={"content-type": "text/plain"}).status_code == 415
-    assert requests.get(url, body).status_code in (404, 405)
+        assert site.http.post(url, json=body, headers=headers).status_code == 403
+    assert site.http.post(url, json.dumps(body), headers={"content-type": "text/plain"}).status_code == 415
+    assert site.http.get(url, body).status_code in (404, 405)
     assert site.kova.calls == []
 
 
 def test_the_browser_chooses_only_a_window_and_no_header_passes(site):
     url = f"{site.url}/api/netdata/report"
     for query in ("chart=system.cpu", "group=max", "points=1001", "points=-1", "last=all", "from=1&to=2", "from=x"):
-        assert requests.get(f"{url}?{query}").status_code == 400, query
+        assert site.http.get(f"{url}?{query}").status_code == 400, query
     assert site.netdata.requests == []
     site.netdata.alarms = json_reply({"alarms": {}}, set_cookie="theirs=1")
-    reply = requests.get(f"{url}?points=1000", headers={"cookie": "ours=1", "authorization": "Bearer x"})
+    reply = site.http.get(f"{url}?points=1000", headers={"cookie": "ours=1"})
     assert reply.ok and "set-cookie" not in reply.headers
     sent = {name for request in site.netdata.requests for name in request.headers}
     assert sent == {"host", "accept", "accept-encoding", "user-agent"}

@@ -7,6 +7,8 @@ from playwright.sync_api import expect, sync_playwright
 
 from tests.support.processes import on_path
 
+TOKEN = "token-of-the-tests"  # a new page holds it, as after an earlier visit
+
 expect.set_options(timeout=30_000)
 
 # The address changes at once, but the router hears of it in a later task, and only then marks `main` as busy.
@@ -28,9 +30,11 @@ def browser():
 
 
 @contextmanager
-def new_page(browser, **options):
+def new_page(browser, token=TOKEN, **options):
     with browser.new_context(**options) as context:
         context.add_init_script(WATCH_THE_ROUTER)
+        if token:
+            context.add_init_script(f"if (location.protocol === 'http:') localStorage['lumen-token'] = '{token}'")
         yield context.new_page()
 
 

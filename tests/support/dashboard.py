@@ -12,14 +12,16 @@ from lumen_otel.core.config import Settings
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.web.app import dashboard
 from lumen_otel.web.protection import Access
-from tests.support.browser import browser  # noqa: F401
+from tests.support.browser import TOKEN, browser  # noqa: F401
 
 
 class Site:
-    def __init__(self, url):
+    def __init__(self, url, token=None):
         self.url = url
         self.http = requests.Session()
         self.http.trust_env = False
+        if token:
+            self.http.headers["authorization"] = f"Bearer {token}"
 
     def request(self, path, method="GET", **options):
         return self.http.request(method, self.url + path, timeout=60, **options)
@@ -31,16 +33,18 @@ class Site:
 
 
 @contextmanager
-def served(folder, access=None, source=None, extensions=(), reopen=None, **settings):
+def served(folder, access=None, source=None, extensions=(), reopen=None, port=0, **settings):
     """The real server on loopback, in a thread of this process."""
     settings = Settings(trace_dir=str(folder), **settings)
-    app = dashboard(source or TraceDirectory(folder), settings, access or Access(), extensions, reopen=reopen)
+    app = dashboard(
+        source or TraceDirectory(folder), settings, access or Access(made_token=TOKEN), extensions, reopen=reopen
+    )
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, access_log=False, ws="none"))
-    with _listening("127.0.0.1", 0) as listener:
+    with _listening("127.0.0.1", port) as listener:
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
-            site = Site(f"http://127.0.0.1:{listener.getsockname()[1]}")
+            site = Site(f"http://127.0.0.1:{listener.getsockname()[1]}", None if access else TOKEN)
             while not server.started and thread.is_alive():
                 time.sleep(0.01)
             with site.http:

@@ -68,7 +68,7 @@ def test_what_was_acknowledged_survives_a_kill(recordings):
     command = [*LUMEN, "dashboard", "--port", "0", "--no-open"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
-            assert post(Site(process.stdout.readline().split()[-1])).status_code == 200
+            assert post(Site(process.stdout.readline().split()[-1].partition("/?")[0])).status_code == 200
         finally:
             process.kill()
     assert (recordings.run.trace_id, recordings.run.status) == (SPAN.trace_id, "completed")
@@ -120,19 +120,18 @@ def test_other_hosts_and_other_sites_are_refused(site, recordings):
     assert page.status_code == 200 and "script-src 'self';" in policy and "unsafe" not in policy
 
 
-def test_a_token_guards_every_route(tmp_path):
+def test_a_chosen_token_guards_sending_too(tmp_path):
     # The access is that of a wide bind; the socket is on loopback all the same.
     with served(tmp_path / "traces", Access("0.0.0.0", "s3;cret", ("lumen.example",))) as site:
-        assert {site.request(path).status_code for path in ("/", "/?token=no", "/api/runs", "/static/export.js")} == {
-            401
-        }
+        paths = ("/api/site", "/api/runs?token=no", "/api/runs", "/elsewhere")
+        assert {site.request(path).status_code for path in paths} == {401}
         assert post(site).status_code == 401
         bearer = {"authorization": "Bearer s3;cret"}
         assert post(site, headers={**JSON, **bearer}).status_code == 200
         for host, status in (("lumen.example", 200), ("192.0.2.1:9700", 200), ("evil.example", 403)):
             assert site.request("/", headers={**bearer, "host": host}).status_code == status
-        assert site.request("/", params={"token": "s3;cret"}).url == f"{site.url}/"
-        assert site.json("runs")["matched"] == 1
+        assert not site.request("/", params={"token": "s3;cret"}).cookies
+        assert site.json("runs", token="s3;cret")["matched"] == 1
 
 
 def test_the_command_refuses_a_wide_bind_without_a_token_and_a_port_in_use(lumen):

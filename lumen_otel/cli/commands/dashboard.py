@@ -7,8 +7,7 @@ import gc
 import os
 import socket
 import sys
-import threading
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from urllib.parse import quote
 
@@ -20,7 +19,7 @@ from lumen_otel.analysis.suggested_commands import SuggestedCommands
 from lumen_otel.cli.connecting import as_command_errors, kova_options, netdata_option
 from lumen_otel.cli.errors import USAGE, CommandError, checked_settings
 from lumen_otel.cli.output.terminal import Terminal
-from lumen_otel.cli.pages import show
+from lumen_otel.cli.pages import showing_privately
 from lumen_otel.cli.reading import opened, source_option, trace_dir_option
 from lumen_otel.connect.extensions import connected_extensions
 from lumen_otel.core.formatting import counted
@@ -36,8 +35,8 @@ _SHUTDOWN_SECONDS = 5
 
 @click.command("dashboard")
 @click.option("--port", type=click.IntRange(0, 65535), default=PORT, metavar="N", help=f"Default: {PORT}. 0: any.")
-@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Default: 127.0.0.1. Others need a token.")
-@click.option("--token", metavar="TOKEN", help="Required on every request. Default: LUMEN_DASHBOARD_TOKEN.")
+@click.option("--host", default="127.0.0.1", metavar="ADDRESS", help="Default: 127.0.0.1. Others need --token.")
+@click.option("--token", metavar="TOKEN", help="Default: LUMEN_DASHBOARD_TOKEN, or else a new one.")
 @click.option("--allow-host", "names", multiple=True, metavar="NAME", help="Also answer to this name, as for a proxy.")
 @click.option("--no-open", is_flag=True, help="Open no browser.")
 @netdata_option
@@ -76,17 +75,17 @@ def command(
         app = dashboard(source, settings, access, extensions, where=where, reopen=reopen)
         url = _url(host, listener.getsockname()[1])
         terminal = Terminal()
-        terminal.line("Lumen is at ", (url, "bold"), "/?token=…" if access.token else "")
+        shown_token = "…" if access.chosen_token else access.token  # one that lasts is kept out of logs
+        terminal.line("Lumen is at ", (f"{url}/?token={shown_token}", "bold"))
         terminal.line((f"{counted(count, 'run')} in {source.name}", "dim"))
         if isinstance(source, TraceDirectory):
             terminal.line((f"OTLP/HTTP: {url}/v1/traces", "dim"))
         sys.stdout.flush()
-        if not no_open:  # the socket already listens, so the browser's request waits for the server
-            page = f"{url}/?token={quote(access.token, safe='')}" if access.token else url
-            threading.Thread(target=show, args=(page,), daemon=True).start()
         config = uvicorn.Config(app, log_level="warning", ws="none", timeout_graceful_shutdown=_SHUTDOWN_SECONDS)
         gc.set_threshold(20_000)  # a batch of spans is many objects and no cycles, so frequent collections are wasted
-        with suppress(KeyboardInterrupt):
+        # The socket already listens, so the browser's request waits for the server.
+        browser = nullcontext() if no_open else showing_privately(f"{url}/?token={quote(access.token, safe='')}")
+        with browser, suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 
 

@@ -4,10 +4,13 @@ import { route } from "./lib/router.js";
 import { onKey, shell } from "./lib/shell.js";
 import { site } from "./lib/site.js";
 import { renderCompare } from "./views/compare.js";
+import { enter } from "./views/entry.js";
 import { renderLive } from "./views/live.js";
 import { renderOverview } from "./views/overview.js";
 import { renderRun } from "./views/run.js";
 import { renderRuns, startSearch } from "./views/runs.js";
+
+Object.assign(site, await enter());
 
 const tabs = [
   { name: "overview", title: "Overview", render: renderOverview },

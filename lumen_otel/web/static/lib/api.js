@@ -2,9 +2,11 @@
 
 import { query } from "./address.js";
 import { site } from "./site.js";
+import { authorization, heldToken } from "./token.js";
 
-async function answer(url, options) {
-  const response = await fetch(url, options).catch(() => {
+async function answer(url, options, token = heldToken()) {
+  const headers = { ...options.headers, ...authorization(token) };
+  const response = await fetch(url, { ...options, headers }).catch(() => {
     throw new Error("Lumen does not answer. Is lumen dashboard still running?");
   });
   if (!response.ok) throw new Error((await response.text()) || `Lumen answered with status ${response.status}`);
@@ -20,6 +22,9 @@ export async function get(path, params = {}, signal = undefined) {
   if (Object.hasOwn(site.documents, path)) return site.documents[path];
   throw new Error("That run is not in this file.");
 }
+
+/** For a token that may be wrong. */
+export const getWith = (token, path) => answer(`/api/${path}`, {}, token);
 
 export function post(path, body) {
   const headers = { "content-type": "application/json" };

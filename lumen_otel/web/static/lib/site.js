@@ -1,3 +1,3 @@
-// What the page was given to start with. An exported page also holds every document that it shows.
+// What the server says of itself. An exported page starts with that, and with every document that it shows.
 
 export const site = JSON.parse(document.getElementById("lumen-site").textContent);
