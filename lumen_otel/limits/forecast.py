@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections import deque
+from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from lumen_otel.core.dialects import Reply, Request
-from lumen_otel.core.dialects.lenient_json import as_text
+from lumen_otel.core.dialects.lenient_json import MAX_DEPTH, as_text, loads
 from lumen_otel.core.model.usage import Usage
 from lumen_otel.core.pricing import Pricer
 from lumen_otel.core.system.lru import LRU
@@ -27,6 +29,8 @@ FIRST_CALL_FACTOR = 4  # many first calls can start together, with nothing known
 
 _RECENT_CALLS = 16
 _PER_NEW_TURN = 32
+_REMEMBERED_MESSAGES = 100_000
+_CACHE_MARKERS = frozenset({"cache_control", "cachePoint", "prompt_cache_breakpoint", "prompt_cache_key"})
 
 
 class Bounds(NamedTuple):
@@ -70,15 +74,17 @@ class Forecaster:
     def __init__(self) -> None:
         self._counted: LRU[int | str, int] = LRU(10_000)  # by fingerprint, and by response id
         self._seen: LRU[tuple[str, bool], deque[_Seen]] = LRU(512)
+        self._identities: LRU[int, int] = LRU(_REMEMBERED_MESSAGES)  # by the hash of a message's bytes
 
     def forecast(self, attempt: Attempt) -> Forecast:
         """A conversation resends its history, whose exact count is far lower than its bytes."""
         request, target = attempt.request, attempt.target
         dialect, model = target.endpoint.dialect, request.model or ""
-        fingerprint = hash((target.callee, *request.fields.items()))
+        fields = (item for item in request.fields.items() if item[0] not in _CACHE_MARKERS)
+        fingerprint = hash((target.callee, *((name, self._identity(value)) for name, value in fields)))
         counted, start = 0, None
         for number, message in enumerate(request.history, 1):
-            fingerprint = hash((fingerprint, message))
+            fingerprint = hash((fingerprint, self._identity(message)))
             if (known := self._counted.get(fingerprint)) is not None:
                 counted, start = known, number
         around = token_bounds.settings_size(target.endpoint, request, model)
@@ -87,6 +93,14 @@ class Forecaster:
             counted = self._counted.get(as_text(request.value(dialect.previous_response_field)) or "", 0)
         tokens = counted + messages.tokens + (around.tokens if start is None else _PER_NEW_TURN)
         return Forecast(attempt, model, fingerprint, tokens, around.is_open or messages.is_open, counted, start)
+
+    def _identity(self, raw: bytes) -> int:
+        """Equal for messages, or fields, that differ only in where caching is asked for."""
+        if (identity := self._identities.get(exact := hash(raw))) is None:
+            value = loads(raw)
+            identity = exact if value is None else hash(_unmarked(value, 0))
+            self._identities.put(exact, identity)
+        return identity
 
     def learn(self, forecast: Forecast) -> None:
         reply = forecast.attempt.reply
@@ -154,6 +168,21 @@ class Forecaster:
             return Bounds(held, held)
         needed = _price(forecast, pricer, least_in, least_out, audio_seconds=1, pages=1)
         return Bounds(held if isinstance(needed, str) else min(needed, held), held)
+
+
+def _unmarked(value: Any, depth: int) -> Hashable:
+    if depth >= MAX_DEPTH:
+        return os.urandom(8)  # equal to nothing
+    if type(value) is dict:
+        kept = {name: _unmarked(item, depth + 1) for name, item in value.items() if name not in _CACHE_MARKERS}
+        return frozenset(kept.items())
+    if type(value) is not list:
+        return value if type(value) is str else (repr(value),)
+    blocks = [item for item in value if not (type(item) is dict and item and item.keys() <= _CACHE_MARKERS)]
+    # Only a block can carry a marker, so programs wrap a plain text in one for as long as it does.
+    if len(blocks) == 1 and type(only := blocks[0]) is dict and only.keys() - _CACHE_MARKERS == {"type", "text"}:
+        return _unmarked(only["text"], depth + 1)
+    return tuple(_unmarked(item, depth + 1) for item in blocks)
 
 
 def _price(

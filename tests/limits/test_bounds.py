@@ -62,6 +62,31 @@ def test_a_history_that_was_sent_before_is_bounded_by_its_reported_count():
     assert forecaster.forecast(attempt_of(body)).input_tokens > 40_000
 
 
+MARKER = {"cache_control": {"type": "ephemeral", "ttl": "1h"}}
+BLOCK = {"type": "text", "text": PROMPT * 10}
+
+
+@pytest.mark.parametrize(
+    ("path", "marked", "plain"),
+    [
+        (MESSAGES, [BLOCK | MARKER], [BLOCK]),
+        (MESSAGES, [MARKER | BLOCK, BLOCK], [BLOCK, BLOCK]),
+        (MESSAGES, [BLOCK | MARKER], BLOCK["text"]),
+        (CHAT, [BLOCK | {"prompt_cache_breakpoint": {"mode": "explicit"}}], BLOCK["text"]),
+        ("/model/m/converse", [{"text": PROMPT * 10}, {"cachePoint": {"type": "default"}}], [{"text": PROMPT * 10}]),
+    ],
+    ids=range(5),
+)
+def test_a_cache_marker_that_moves_on_leaves_the_history_as_it_was_counted(path, marked, plain):
+    forecaster = Forecaster()
+    first = forecaster.forecast(attempt_of(question(marked, system=marked, **MARKER), path))
+    first.attempt.reply = dialects.Reply(usages=(Usage(replies.CLAUDE, 8000, 10),))
+    forecaster.learn(first)
+    body = question(plain, system=plain)
+    body["messages"].append({"role": "user", "content": [{"type": "text", "text": "Go on."} | MARKER]})
+    assert 8000 < forecaster.forecast(attempt_of(body, path)).input_tokens < 8200
+
+
 def test_a_continued_thread_is_bounded_with_the_history_that_the_server_keeps():
     forecaster = Forecaster()
 
