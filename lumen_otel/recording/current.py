@@ -48,6 +48,7 @@ def start(settings: Settings, settings_loaded: bool, *, is_silent: bool = False)
         recorder = Recorder(settings, is_silent=is_silent)
     elif recorder.destination.settings != settings:
         recorder.implicit_run.end()
+        recorder.implicit_run.limits = None  # or a limit that has just been raised would go on refusing
         recorder.destination = recorder.destination_for(settings)
     recorder.destination.prices_are_known = settings_loaded
     close_first_at_exit()

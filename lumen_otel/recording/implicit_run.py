@@ -9,7 +9,7 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.system import fork
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.recording.destination import Destination
-from lumen_otel.recording.open_span import OpenSpan, Outcome
+from lumen_otel.recording.open_span import LimitScope, OpenSpan, Outcome
 from lumen_otel.recording.program import command_id, program_name
 
 # A server never exits, so its implicit run must end some other way.
@@ -25,7 +25,7 @@ class _Recorder(Protocol):
     last_activity_ns: int
 
     def begin_root(
-        self, name: str, attributes: names.Attributes, trace_id: int | None, continues: OpenSpan | None
+        self, name: str, attributes: names.Attributes, trace_id: int | None, limits: LimitScope | None
     ) -> OpenSpan: ...
 
 
@@ -35,6 +35,7 @@ class ImplicitRun:
         self._lock = threading.RLock()
         self._root: OpenSpan | None = None
         self._paused: OpenSpan | None = None
+        self.limits: LimitScope | None = None  # each of the process's implicit runs takes them over from the last
         self.events = self.io_calls = 0
         command = command_id()
         self.spans_command = command is not None
@@ -58,14 +59,20 @@ class ImplicitRun:
             attributes: names.Attributes = {names.OPERATION: "invoke_workflow", names.WORKFLOW_NAME: name}
             trace_id, self._first_id = self._first_id, None
             old, self._paused = old or self._paused, None
-            self._root = self._recorder.begin_root(name, attributes, trace_id, continues=old)
-            return self._root
+            root = self._root = self._recorder.begin_root(name, attributes, trace_id, self.limits)
+            if old is not None:
+                root.note({names.CONTINUES_RUN: old.trace_id})
+            elif self.limits is not None:
+                root.note({names.LIMITS_OF: self.limits.origin_id})
+            self.limits = root.limits
+            root.write()
+            return root
 
     def adopt(self, root: OpenSpan) -> None:
         """Share the implicit run of the process that started this one."""
         with self._lock:
             self.end()
-            self._root, self._first_id = root, None
+            self._root, self.limits, self._first_id = root, root.limits, None
 
     def end(self, error: BaseException | None = None) -> None:
         with self._lock:
@@ -74,7 +81,7 @@ class ImplicitRun:
                 root.end_with(error)
 
     def pause(self) -> None:
-        """End the run. The next one continues it, under the same limits."""
+        """End the run. The next one continues it."""
         with self._lock:
             self._paused = self._root or self._paused
             self.end()
@@ -94,4 +101,4 @@ class ImplicitRun:
     def after_fork(self) -> None:
         self._lock = threading.RLock()
         if not self.spans_command:
-            self._root = self._paused = None
+            self._root = self._paused = self.limits = None

@@ -31,7 +31,16 @@ from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, ImplicitRun
 from lumen_otel.recording.io_log import IoLog
-from lumen_otel.recording.open_span import CURRENT_KEY, CostCap, OpenSpan, Outcome, in_force, labels_in, span_in
+from lumen_otel.recording.open_span import (
+    CURRENT_KEY,
+    CostCap,
+    LimitScope,
+    OpenSpan,
+    Outcome,
+    in_force,
+    labels_in,
+    span_in,
+)
 from lumen_otel.recording.otel_fast_path import SpanStarter, set_attributes
 from lumen_otel.storage.journal.records import End, Note, Start
 from lumen_otel.storage.layout import file_version
@@ -269,9 +278,9 @@ class Recorder:
         return parent, parent.ids, Context({**context, CURRENT_KEY: parent.span})
 
     def begin_root(
-        self, name: str, attributes: names.Attributes, trace_id: int | None, continues: OpenSpan | None
+        self, name: str, attributes: names.Attributes, trace_id: int | None, limits: LimitScope | None
     ) -> OpenSpan:
-        """Start an implicit run's root, which is never the current span."""
+        """Start an implicit run's root, which is never the current span. The caller calls `write()` next."""
         tracer = self.spans.tracer
         if trace_id is not None:
             tracer = copy.copy(tracer)
@@ -281,14 +290,9 @@ class Recorder:
         labels = self.default_labels.now(self.destination)
         span = tracer.start_span(span_name, Context(), attributes=labels.attributes() | attributes, start_time=start_ns)
         span = _with_own_ids(span, otel_trace.INVALID_SPAN_CONTEXT, trace_id)
-        limits = None if continues is None else continues.limits
         root = OpenSpan(self, self.destination, "process", span, None, labels, limits, clock)
         start = Start(root.trace_id, root.span_id, None, "process", name, start_ns, span_name, attributes, labels)
-        self._opened(root, start)
-        if continues is not None:
-            root.note({names.CONTINUES_RUN: continues.trace_id})
-        root.write()
-        return root
+        return self._opened(root, start)
 
     def _opened(self, span: OpenSpan, start: Start) -> OpenSpan:
         self.last_activity_ns = start.time_ns - span.clock.shift_ns

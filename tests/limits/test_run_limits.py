@@ -1,6 +1,7 @@
 """A run stops at its limits, before the call, and stays stopped."""
 
 import asyncio
+import json
 import pickle
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import sys
 import anthropic
 import openai
 import pytest
+from click.testing import CliRunner
 
 from lumen_otel import (
     BudgetExceededError,
@@ -21,6 +23,7 @@ from lumen_otel import (
     uninstrument,
 )
 from lumen_otel.analysis.run.playback import Recovery
+from lumen_otel.cli import main
 from lumen_otel.recording import current, implicit_run
 from tests.limits.calls import COST, PROMPT, ask, ask_until_refused
 from tests.support import replies
@@ -87,6 +90,16 @@ def test_limits_carry_across_a_roll_over_for_size(limited, monkeypatch, recordin
     limited(max_iterations=5)
     made, refusal = ask_until_refused()
     assert (made, refusal.rule, refusal.spent, len(recordings.runs)) == (5, "max_iterations", 5, 3)
+
+
+@pytest.mark.parametrize("setting", [{"max_iterations": 4}, {"max_cost_per_run": 4.5 * COST}])
+def test_limits_carry_across_idle_pauses(setting, limited, monkeypatch, recordings):
+    monkeypatch.setattr(implicit_run, "MAX_IDLE_SECONDS", 0)
+    limited(**setting)
+    made, refusal = ask_until_refused(most=6)
+    assert (made, refusal.rule) == (4, *setting) and len(recordings.runs) >= 4
+    [shown] = json.loads(CliRunner().invoke(main, "budget --format json").output)["limits"]
+    assert (shown["used"], shown["state"]) == (refusal.spent, "stopped")
 
 
 def test_an_sdks_retries_are_one_call_and_rejected_attempts_are_free(limited, provider, budget):

@@ -55,7 +55,7 @@ def command(run: str | None, trace_dir: str | None, output_format: str) -> None:
 
 
 def _origin_of(name: str | None, trace_dir: str | None) -> str | None:
-    """A run that has rolled over for size is counted under its first part."""
+    """An implicit run that was split, for its size or by a pause, is counted under its first part."""
     with opened(trace_dir) as source:
         origin = None if name is None else find_run(source, name).trace_id
         seen = set()
@@ -63,7 +63,7 @@ def _origin_of(name: str | None, trace_dir: str | None) -> str | None:
             while origin not in seen:
                 seen.add(origin)
                 run = source.find(origin or "last")
-                origin = run.detail(names.CONTINUES_RUN) or run.trace_id
+                origin = run.detail(names.LIMITS_OF) or run.detail(names.CONTINUES_RUN) or run.trace_id
         except RunNotFoundError:  # there is no run, or that part has been deleted
             pass
         return origin

@@ -72,6 +72,7 @@ KOVA_POLICY = "Kova policy"  # as such a rule
 RULES_THAT_STOP_NO_RUN = ("replay", KOVA_POLICY)  # Kova says itself how its run ended
 EXIT_FAILED = "lumen.run.exit_failed"  # the run had ended, and the next thing that its process did was to fail
 CONTINUES_RUN = "lumen.run.continues"  # the implicit run that this one took over from, for size
+LIMITS_OF = "lumen.run.limits_of"  # the first implicit run of its process, whose limits it counts against
 PARENT_RUN = "lumen.run.parent"  # the run that this one resumes, forks or takes a thread over from
 RESUMES = "lumen.run.resumes"  # the run that `lumen resume` was given
 FORKS = "lumen.run.forks"

@@ -34,7 +34,7 @@ _NOT_DETAILS = (
 _TEXT_DETAILS = (
     *(names.PARENT_RUN, names.CONTINUES_RUN, names.RESUMES, names.FORKS, names.REPLAY_OF, names.REFUSED_BY),
     *(names.HANDOFF_TO, names.DELEGATED_BY, names.COUNTED_BY, names.IMPORTED_SCOPE, names.RESPONSE_ID),
-    names.SETTLES,
+    *(names.SETTLES, names.LIMITS_OF),
 )
 _DETAIL_TYPES: dict[str, Any] = {
     **dict.fromkeys(_TEXT_DETAILS, str),
