@@ -64,8 +64,7 @@ def prune(
     trace_ids, layout = [run.trace_id for run in ended], source.layout
     count = 0 if before_ns is None else bisect_left(ended, before_ns, key=lambda run: run.last_seen_ns)
     if max_bytes is not None:
-        unfinished = sorted(layout.deleted_runs())  # of an earlier deletion, which this one finishes
-        count = max(count, fewest_to_remove(layout, unfinished + trace_ids, max_bytes) - len(unfinished))
+        count = max(count, fewest_to_remove(layout, trace_ids, max_bytes))
     going = trace_ids[:count]
     removal = preview_removal(layout, going) if dry_run else remove_runs(layout, going, source.forget)
     kept_bytes = recordings_size(layout) - removal.waiting_bytes - (removal.freed_bytes if dry_run else 0)

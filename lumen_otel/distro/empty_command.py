@@ -24,8 +24,16 @@ def report_at_exit(trace_dir: str, command_id: str) -> None:
 
 
 def _at_exit(pid: int, command_id: str) -> None:
-    if os.getpid() == pid:  # else a forked helper, whose standard error the program may be reading
-        report_if_empty(_trace_dirs, command_id)
+    if os.getpid() != pid:  # a forked helper, whose standard error the program may be reading
+        return
+    from lumen_otel.recording import current  # here, since the command line imports this module too
+
+    if current.recorder is not None:  # its own segment usually settles it, and a full directory is slow to list
+        journal = current.recorder.destination.journal
+        with suppress(OSError, ValueError):
+            if _holds_work(journal.layout, journal.latest_segment, command_id):
+                return
+    report_if_empty(_trace_dirs, command_id)
 
 
 def report_if_empty(trace_dirs: Iterable[str], command_id: str) -> None:
@@ -47,13 +55,7 @@ def has_recorded(trace_dir: str, command_id: str) -> bool:
     if layout.trace_file(command_id).exists():
         return True
     segments = layout.segments()
-
-    def changed_at(segment: str) -> float:
-        with suppress(FileNotFoundError):
-            return layout.segment_file(segment, segments[segment]).stat().st_mtime
-        return float("inf")  # it has just been sealed
-
-    for segment in sorted(segments, key=changed_at, reverse=True):
+    for segment in reversed(segments):  # the command's own writers are among the newest
         with suppress(FileNotFoundError, NewerFormatError):  # deleted meanwhile, or not this Lumen's
             seal = read_seal(layout, segment) if segments[segment] == SEALED else None
             is_anothers = seal is not None and seal.header is not None and seal.header.command != command_id

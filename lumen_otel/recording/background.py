@@ -37,6 +37,11 @@ class Background:
         self._starting = threading.Lock()
         self._wake = threading.Event()
 
+    @property
+    def is_running(self) -> bool:
+        """False as soon as it has been asked to stop."""
+        return self._thread is not None
+
     def ensure_running(self) -> bool:
         if self._thread is None and _may_start_threads() and self._starting.acquire(blocking=False):
             try:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 import os
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from lumen_otel.core import faults
@@ -16,9 +18,11 @@ from lumen_otel.core.redaction.masker import Masker
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.recording.losses import Losses
 from lumen_otel.recording.program import command_id, program_digest
+from lumen_otel.recording.upkeep import Upkeep
 from lumen_otel.storage.journal.records import FORMAT, Header, Record
 from lumen_otel.storage.journal.writer import SEGMENT_SECONDS, Journal, SentWithContent, check_free_space
 from lumen_otel.storage.layout import Layout
+from lumen_otel.storage.sizes import JournalSize
 from lumen_otel.storage.trace_files import TraceFileKeeper
 from lumen_otel.version import __version__
 
@@ -40,7 +44,8 @@ class Destination:
         self._resource = resource
         self._key: bytes | None = None
         self._over_cap: bool | None = None
-        self._surveyed = 0.0
+        self._size = JournalSize(self.layout)
+        self._surveyed = -math.inf
         self._retry_at_ns = 0
         self._failure = ""  # why the journal last took nothing
         self._begin()
@@ -50,7 +55,7 @@ class Destination:
         if self.settings.content_capture != "full":
             return False
         if self._over_cap is None:
-            self._check_size()
+            self._check_size(at_a_glance=True)
         return not self._over_cap
 
     def write(self, entries: Sequence[Record | SentWithContent]) -> bool:
@@ -92,6 +97,7 @@ class Destination:
         if self._losses.is_pending and now_ns() >= self._retry_at_ns:
             self._append(())
         self.flush(everything=False)
+        self.upkeep.tend(self.journal.bytes_written)
 
     def flush(self, *, everything: bool = True) -> bool:
         with self._keeping:
@@ -110,7 +116,12 @@ class Destination:
         self.journal.close_segment()
         self.journal.close_spare()
         self.flush()
+        self.upkeep.stop()
         self.journal.release()
+        if self.journal.bytes_written:
+            self.upkeep.take_last_turn(self.journal.bytes_written)
+            with suppress(OSError):
+                self._tally_size()
 
     def renew_lock(self) -> None:
         """Once threads are greenlets: the old one lets them all in, while its holder waits for another process."""
@@ -121,9 +132,13 @@ class Destination:
         self._begin()
 
     def _begin(self) -> None:
-        self.journal = Journal(self.layout, self._header, keeps_a_spare=True)
+        self.upkeep = Upkeep(self.settings)
+        self.journal = Journal(
+            self.layout, self._header, keeps_a_spare=True, most_segment_bytes=self.upkeep.most_segment_bytes
+        )
+        self._tallied = 0
         self._losses = Losses(self.journal)
-        self._keeper = TraceFileKeeper(self.journal)
+        self._keeper = TraceFileKeeper(self.journal, seal_later=self.upkeep.to_seal.add)
         self._keeping = threading.RLock()
         self.marked_parents: deque[str] = deque(maxlen=256)  # the last spans that are known to have events
 
@@ -140,17 +155,23 @@ class Destination:
                 self._key = os.urandom(32)
         return self._key
 
-    def _check_size(self) -> None:
-        self._surveyed = time.monotonic()
+    def _tally_size(self) -> int:
+        self._surveyed, written = time.monotonic(), self.journal.bytes_written
+        added, self._tallied = written - self._tallied, written
+        return self._size.after_adding(added, cap=self.settings.max_size_gb * 1e9)
+
+    def _check_size(self, *, at_a_glance: bool = False) -> None:
         try:
-            self._over_cap = self.layout.size() > self.settings.max_size_gb * 1e9
+            size = self._size.at_a_glance() if at_a_glance else self._tally_size()
+            self._over_cap = size > self.settings.max_size_gb * 1e9 and not self.upkeep.will_make_room()
         except OSError:
             self._over_cap = False  # the write that follows reports why
         if self._over_cap:
             faults.report(
                 "size cap",
                 f"{self.layout.root} holds more than {self.settings.max_size_gb:g} GB, so steps are now recorded "
-                "without content. Free space there, or raise LUMEN_MAX_SIZE_GB.",
+                "without content. Free space there, raise LUMEN_MAX_SIZE_GB, or set LUMEN_RETENTION_GB to delete the "
+                "oldest runs.",
             )
 
     def _cannot_write(self, error: OSError) -> None:
@@ -175,6 +196,9 @@ class DiscardingDestination(Destination):
 
     def write(self, entries: Sequence[Record | SentWithContent]) -> bool:
         return True
+
+    def tend(self) -> None:
+        pass
 
     def mask_key(self) -> bytes:
         return b"discarded"

@@ -394,6 +394,8 @@ class Recorder:
             self.implicit_run.root().starts_a_process()
         # A thread that is not running holds no lock for the child to inherit.
         self._background.stop(timeout=1.0)
+        for destination in self._destinations:
+            destination.upkeep.stop()
 
     def after_fork_in_child(self) -> None:
         self._background.reset()

@@ -31,7 +31,7 @@ def sole_right_to_resume(script: Script, command_id: str, shared: SharedState) -
         # By process, not by run: resuming one of a script's runs continues the others too.
         for writer in sorted({generation.run.lead.writer for generation in script.generations}):
             try:
-                fd = locks.acquire(directory.layout.journal / f"{writer.encode().hex()[:64]}.resumed", timeout=0.05)
+                fd = locks.acquire(directory.layout.resume_mark(writer), timeout=0.05)
             except TimeoutError:
                 raise ReplayError(f"Run {script.name} is being resumed by another process.") from None
             held.callback(os.close, fd)

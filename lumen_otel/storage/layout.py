@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
 
@@ -24,8 +25,9 @@ FileVersion = tuple[int, int, int, int]  # when it last changed in any way, and 
 
 
 class Layout:
-    def __init__(self, root: str | os.PathLike[str]) -> None:
+    def __init__(self, root: str | os.PathLike[str], pause: Callable[[], None] = lambda: None) -> None:
         self.root = Path(root)
+        self.pause = pause  # called between the parts of long work, which it may end by raising
         self.journal = self.root / "lumen-journal"
         self.tombstones = self.journal / "deleted-runs.v1"  # each line starts with a trace id
         self._deleted: tuple[object, set[str]] = (None, set())
@@ -93,6 +95,10 @@ class Layout:
     def writer_lock(self, writer: str) -> Path:
         return self.journal / f"{writer}.lock"
 
+    def resume_mark(self, writer: str) -> Path:
+        """Locked while that process's runs are being resumed."""
+        return self.journal / f"{writer.encode().hex()[:64]}.resumed"
+
     def spare_file(self, writer: str) -> Path:
         """Room that a writer has set aside, for saying that it could not write."""
         return self.journal / f"{writer}.spare"
@@ -106,6 +112,9 @@ class Layout:
 
     def replace(self, path: Path, *parts: bytes | bytearray, durable: bool = False) -> None:
         """Readers see the old file or the new one, never a part."""
+        self.replace_with(path, parts, durable=durable)
+
+    def replace_with(self, path: Path, parts: Iterable[bytes | bytearray], *, durable: bool) -> None:
         replace_file(path, parts, durable=durable, drafts=self.journal)
         if durable:
             sync_folder(path.parent)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Set
+from collections.abc import Callable, Set
+from contextlib import suppress
 
 from lumen_otel.core.model.run import Run
 from lumen_otel.core.system.files import retry_if_busy
@@ -11,8 +12,10 @@ from lumen_otel.storage.journal.records import SPAN_RECORDS, End, NewerFormatErr
 from lumen_otel.storage.journal.run_builder import RunBuilder
 from lumen_otel.storage.journal.segments import lift_tombstones, read_seal, read_segment, seal
 from lumen_otel.storage.journal.writer import Journal
-from lumen_otel.storage.layout import SEALED, FileVersion, Layout, file_version, writer_of
+from lumen_otel.storage.layout import OPEN, SEALED, FileVersion, Layout, file_version, writer_of
 from lumen_otel.storage.trace_json import TraceEncoder, decode_file
+
+LARGE_SEGMENT_BYTES = 64 * 1024 * 1024  # sealing one takes over a second
 
 
 class TraceFile:
@@ -70,10 +73,14 @@ class _Pending(TraceFile):
 
 
 class TraceFileKeeper:
-    """Follows one journal. A segment is sealed only once the trace files hold all its steps."""
+    """Follows one journal. A segment is sealed only once the trace files hold all its steps.
 
-    def __init__(self, journal: Journal) -> None:
+    With `seal_later`, a large one is handed to that, so that it holds up neither trace files nor the program's exit.
+    """
+
+    def __init__(self, journal: Journal, seal_later: Callable[[str], None] | None = None) -> None:
         self._journal = journal
+        self._seal_later = seal_later
         self._files: dict[str, _Pending] = {}
         self._stale: dict[str, _Pending] = {}
         self._closed: list[str] = []
@@ -92,10 +99,18 @@ class TraceFileKeeper:
             if everything or self._closed or file.open_spans <= 0 or now >= file.due:
                 self._write(trace_id, file)
         while self._closed:
-            seal(layout, self._closed[0])
+            self._seal(self._closed[0])
             del self._closed[0]
         if tombstones != self._tombstones_seen and lift_tombstones(layout):
             self._tombstones_seen = tombstones
+
+    def _seal(self, segment: str) -> None:
+        layout = self._journal.layout
+        with suppress(FileNotFoundError):
+            if self._seal_later and layout.segment_file(segment, OPEN).stat().st_size > LARGE_SEGMENT_BYTES:
+                self._seal_later(segment)
+                return
+        seal(layout, segment)
 
     def _follow(self) -> None:
         layout, written = self._journal.layout, self._journal.written

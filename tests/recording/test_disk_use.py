@@ -1,6 +1,7 @@
 """A conversation takes space in proportion to its text, though each turn sends all of it again."""
 
 import json
+import os
 import random
 from importlib import import_module
 
@@ -8,6 +9,8 @@ import openai
 import pytest
 
 import lumen_otel
+from lumen_otel.storage import sizes
+from lumen_otel.storage.layout import Layout
 from tests.support import replies
 from tests.support.recordings import Recordings
 
@@ -45,3 +48,27 @@ def converse(turns, folder):
 def test_a_hundred_turns_fit_in_600_kb_and_a_thousand_in_eleven_times_that(tmp_path):
     for hundred, thousand in zip(converse(100, tmp_path / "a"), converse(1000, tmp_path / "b"), strict=True):
         assert hundred <= 600_000 and thousand <= 11 * hundred
+
+
+def test_a_program_looks_at_no_more_files_in_a_full_directory(instrumented, recordings, monkeypatch):
+    monkeypatch.setattr(sizes, "FEW_FILES", 5)
+    (layout := Layout(recordings.path)).create()
+    for number in range(500):
+        layout.segment_file(f"{number:016x}-000001", ".sealed").touch()
+        layout.trace_file(f"{number:032x}").touch()
+    looks, listings, stat, listdir = [], [], os.stat, os.listdir
+    monkeypatch.setattr(os, "stat", lambda path, **options: looks.append(str(path)) or stat(path, **options))
+    monkeypatch.setattr(os, "listdir", lambda path=".": listings.append(str(path)) or listdir(path))
+
+    def program():
+        looks.clear(), listings.clear()
+        instrumented()
+        for _ in range(5):
+            with lumen_otel.trace("request"):
+                lumen_otel.tool(name="look")(lambda: None)()
+        lumen_otel.uninstrument()
+        return [sum(path.startswith(str(layout.root)) for path in paths) for paths in (looks, listings)]
+
+    assert program()[0] > 500  # the first measures the journal for those that follow
+    files, folders = program()
+    assert files < 150 and folders == 0

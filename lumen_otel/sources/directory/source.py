@@ -135,7 +135,7 @@ class TraceDirectory:
             except (OSError, NewerFormatError) as error:
                 self._note(str(error))
 
-    def forget(self, trace_ids: Iterable[str]) -> None:
+    def forget(self, trace_ids: Iterable[str], wait_seconds: float = _REPORT_WAIT_SECONDS) -> None:
         """Leave no byte of these runs in the index. Call it after their files are gone, outside `exclusive()`."""
         file, unwanted = self._file, set(trace_ids)
         self.close()
@@ -147,7 +147,7 @@ class TraceDirectory:
             ImportedCalls(self.layout, self._note).forget(unwanted)
         if not (unwanted and file.folder.is_dir()):
             return
-        with file.locked(_REPORT_WAIT_SECONDS):
+        with file.locked(wait_seconds):
             file.discard_other_formats()
             if not may_write(self.layout):  # a file made anew would have the wrong owner
                 file.discard()

@@ -17,9 +17,10 @@ from lumen_otel.storage.journal.records import NewerFormatError
 from lumen_otel.storage.journal.segments import lift_tombstones, put_back, runs_in, segment_files, without_runs
 from lumen_otel.storage.journal.tombstones import sole_deleter, write_tombstones
 from lumen_otel.storage.layout import OPEN, SEALED, Layout, sync_folder, writer_of
+from lumen_otel.storage.sizes import JournalSize
 
 _OTHER_DELETER_SECONDS = 10
-_LEFT_OVER_AFTER_SECONDS = 2  # a temporary file that is in use is renamed well within this
+_LEFT_OVER_AFTER_SECONDS = 2  # a temporary file that is in use grows, or is renamed, well within this
 
 
 class DeletionError(ValueError):
@@ -40,6 +41,8 @@ def remove_runs(
     trace_ids: Iterable[str],
     forget: Callable[[set[str]], object],
     known_spans: Mapping[str, Set[str]] | None = None,
+    *,
+    wait_seconds: float = _OTHER_DELETER_SECONDS,
 ) -> Removal:
     """Also finishes any earlier deletion. `forget` drops the runs from caches, once their files are gone.
 
@@ -53,7 +56,7 @@ def remove_runs(
         raise DeletionError(f"{layout.root} belongs to another user, who could not read files that you rewrote")
     with ExitStack() as held:
         try:
-            held.enter_context(sole_deleter(layout, _OTHER_DELETER_SECONDS))
+            held.enter_context(sole_deleter(layout, wait_seconds))
         except TimeoutError:
             raise DeletionError(f"Another prune or delete is at work in {layout.root}; try again after it") from None
         trace_ids |= layout.deleted_runs()
@@ -66,6 +69,7 @@ def remove_runs(
         clear_marks_of(layout, trace_ids)
         JobFiles(layout).forget(trace_ids)
         _remove_leftovers(layout)
+        JournalSize(layout).tally.discard()
         sync_folder(layout.root)
         sync_folder(layout.journal)
         write_tombstones(layout, set(), removal.waiting_runs)
@@ -85,6 +89,7 @@ def _sweep(layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[st
     if not trace_ids:
         return removal
     for trace_id in trace_ids:
+        layout.pause()
         for path in (layout.trace_file(trace_id), layout.sidecar_file(trace_id)):
             with suppress(FileNotFoundError):
                 removal.freed_bytes += path.stat().st_size
@@ -100,19 +105,18 @@ def _sweep(layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[st
                 continue
             is_live = file.suffix == OPEN and layout.is_alive(writer)  # asked first: a dead writer adds nothing
             size = file.stat().st_size
-            data, scrubbed = without_runs(file, trace_ids, unended.get(writer, frozenset()))
+            parts, scrubbed = without_runs(layout, file, trace_ids, unended.get(writer, frozenset()))
             unended[writer] = scrubbed.unended
             if scrubbed.is_damaged and file.stem in known_spans:
-                data, scrubbed = without_runs(file, trace_ids, known_spans[file.stem])
+                parts, scrubbed = without_runs(layout, file, trace_ids, known_spans[file.stem])
             if not (scrubbed.is_changed or (is_holder and scrubbed.is_damaged)):
                 continue
-            smaller_by = max(size - len(data or b""), 0)
+            left = sum(map(len, parts or ())) if is_live or dry_run else _rewrite(layout, file, parts)
+            smaller_by = max(size - left, 0)
             if is_live:
                 removal.waiting_bytes += smaller_by
                 removal.waiting_runs |= held
                 continue
-            if not dry_run:
-                _rewrite(layout, file, data)
         except FileNotFoundError:
             continue  # it was sealed meanwhile, and its sealed file comes next
         except NewerFormatError as error:
@@ -128,18 +132,20 @@ def _sweep(layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[st
     return removal
 
 
-def _rewrite(layout: Layout, file: Path, data: bytes | None) -> None:
+def _rewrite(layout: Layout, file: Path, parts: Iterable[bytes] | None) -> int:
+    """Returns the new size."""
     # A reader seals a dead writer's segment under this lock.
     with nullcontext() if file.suffix == SEALED else layout.exclusive():
         file.stat()
-        put_back(layout, file, data)
-        if file.suffix == OPEN and data is None:
+        put_back(layout, file, parts)
+        if file.suffix == OPEN and parts is None:
             retry_if_busy(layout.writer_lock(writer_of(file.stem)).unlink, missing_ok=True)
+        return 0 if parts is None else file.stat().st_size
 
 
 def _remove_resume_marks(layout: Layout) -> None:
     """`lumen resume` keeps one for each process that it continued. It serves all of that process's runs."""
-    in_use = {writer_of(segment).encode().hex() for segment in layout.segments()}
+    in_use = {layout.resume_mark(writer_of(segment)).stem for segment in layout.segments()}
     for path in layout.journal.glob("[0-9a-f]" * 32 + ".resumed"):
         if path.stem not in in_use and not locks.is_held(path):
             retry_if_busy(path.unlink, missing_ok=True)
@@ -148,8 +154,13 @@ def _remove_resume_marks(layout: Layout) -> None:
 def _remove_leftovers(layout: Layout) -> None:
     """A process that was killed while it replaced a file left a copy, of any run."""
     deadline = time.monotonic() + _LEFT_OVER_AFTER_SECONDS
+    sizes = {}
     for path in layout.temporary_files():
+        with suppress(FileNotFoundError):
+            sizes[path] = path.stat().st_size
+    for path, size in sizes.items():
         with suppress(FileNotFoundError):
             while time.time() - path.stat().st_mtime < _LEFT_OVER_AFTER_SECONDS and time.monotonic() < deadline:
                 time.sleep(0.02)
-            retry_if_busy(path.unlink)
+            if path.stat().st_size == size:  # else a large segment is being sealed
+                retry_if_busy(path.unlink)

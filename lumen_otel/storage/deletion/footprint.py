@@ -19,14 +19,17 @@ def recordings_size(layout: Layout) -> int:
     return sum(_own_size(layout, trace_id) for trace_id in layout.trace_ids()) + sum(map(_size, segment_files(layout)))
 
 
-def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int) -> int:
+def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int, *, is_rough: bool = False) -> int:
     """How many of `trace_ids`, from the first on; all of them if even that is not enough.
 
     Runs share messages and are compressed together, so a segment that would be split is tried out in memory.
+    If `is_rough`, its runs are taken to have equal shares of it.
     """
     excess = recordings_size(layout) - max_bytes
     if excess <= 0:
         return 0
+    unfinished = sorted(layout.deleted_runs())  # of an earlier deletion, which the next one finishes
+    trace_ids = [*unfinished, *trace_ids]
     place = {trace_id: at for at, trace_id in enumerate(trace_ids)}
     in_trace_files = [0, *accumulate(_own_size(layout, trace_id) for trace_id in trace_ids)]
     segments: dict[Path, tuple[int, list[int]]] = {}
@@ -38,10 +41,11 @@ def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int) -
     @cache
     def freed_in(file: Path, count: int) -> int:
         size, places = segments[file]
-        try:
-            return size - len(without_runs(file, {trace_ids[at] for at in places[:count]})[0] or b"")
-        except FileNotFoundError:  # sealed meanwhile
-            return size * count // len(places)
+        if not is_rough:
+            with suppress(FileNotFoundError):  # sealed meanwhile
+                parts, _ = without_runs(layout, file, {trace_ids[at] for at in places[:count]})
+                return size - sum(map(len, parts or ()))
+        return size * count // len(places)
 
     def is_enough(count: int) -> bool:
         freed, split = in_trace_files[count], []
@@ -54,10 +58,11 @@ def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int) -
             return freed >= excess
         return freed + sum(freed_in(file, going) for file, going in split) >= excess
 
-    return bisect_left(range(len(trace_ids)), True, key=is_enough)
+    return max(bisect_left(range(len(trace_ids)), True, key=is_enough) - len(unfinished), 0)
 
 
 def _own_size(layout: Layout, trace_id: str) -> int:
+    layout.pause()
     return _size(layout.trace_file(trace_id)) + _size(layout.sidecar_file(trace_id))
 
 

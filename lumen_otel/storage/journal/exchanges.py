@@ -11,6 +11,8 @@ from lumen_otel.storage.journal.records import Blob, End, Header, History, Recei
 from lumen_otel.storage.journal.segments import read_segment
 from lumen_otel.storage.layout import Layout
 
+_MOST_UNASKED_BYTES = 32 * 1024 * 1024  # a larger segment is read twice, so as to keep only the messages asked for
+
 
 class Pool:
     """One segment's or export's blobs and message lists."""
@@ -38,6 +40,17 @@ class Pool:
             node, blob = self.lists[node]
             blobs.append(blob)
         return node, blobs[::-1]
+
+    def blobs_of(self, requests: Iterable[Sent]) -> set[int]:
+        blobs, visited = set[int](), set[int]()
+        for request in requests:
+            blobs.update((request.fields or {}).values())
+            node = request.history
+            while node in self.lists and node not in visited:
+                visited.add(node)
+                node, blob = self.lists[node]
+                blobs.add(blob)
+        return blobs
 
     def messages(self, last: int) -> list[bytes]:
         known_node, known = self._latest
@@ -94,10 +107,11 @@ def read_exchanges(
         if segment not in present:
             on_problem(f"journal segment {segment} is missing, so some content cannot be read")
             continue
-        pool = Pool()
+        pool, requests, room = Pool(), [], _MOST_UNASKED_BYTES
         for record in read_segment(layout, segment, [Blob, History, Sent, Received], on_problem):
             if isinstance(record, Blob):
-                pool.blobs[record.id] = record.data
+                if (room := room - len(record.data)) >= 0:
+                    pool.blobs[record.id] = record.data
             elif isinstance(record, History):
                 base = record.base
                 for node, blob in enumerate(record.blobs, record.first):
@@ -105,8 +119,13 @@ def read_exchanges(
                     base = node
             elif isinstance(record, Sent) and record.span_id in span_ids:
                 found.setdefault(record.span_id, {})[record.attempt] = Exchange(record, None, pool)
+                requests.append(record)
             elif isinstance(record, Received) and (exchange := found.get(record.span_id, {}).get(record.attempt)):
                 exchange.received = record
+        if room < 0 and (lacking := pool.blobs_of(requests) - pool.blobs.keys()):
+            for record in read_segment(layout, segment, [Blob], lambda problem: None):
+                if isinstance(record, Blob) and record.id in lacking:
+                    pool.blobs[record.id] = record.data
     return {span_id: list(attempts.values()) for span_id, attempts in found.items()}
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 import zlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Annotated, Any
 
 import msgspec
@@ -210,6 +210,24 @@ def whole_frames_end(data: bytes) -> int:
             break
         at += size
     return at
+
+
+def cut_between_frames(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """The same bytes, in stretches that can each be read alone. From any damage on they are one stretch."""
+    pending = bytearray()
+    for chunk in chunks:
+        at = 0
+        while at + _FRAME.size <= len(pending):
+            mark, _, length, _ = _FRAME.unpack_from(pending, at)
+            following = at + _FRAME.size + length
+            if mark != _MARK or not pending.startswith(_MARK, following):
+                break
+            at = following
+        if at:
+            yield bytes(memoryview(pending)[:at])
+            del pending[:at]
+        pending += chunk
+    yield bytes(pending)
 
 
 def read_frames(data: bytes, wanted: Collection[type], on_damage: Callable[[int], None]) -> Iterator[Record]:

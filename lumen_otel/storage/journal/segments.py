@@ -6,6 +6,7 @@ import zlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
+from typing import BinaryIO
 
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.journal.records import (
@@ -16,6 +17,7 @@ from lumen_otel.storage.journal.records import (
     NewerFormatError,
     Record,
     Seal,
+    cut_between_frames,
     frame,
     frame_size,
     read_frames,
@@ -25,6 +27,7 @@ from lumen_otel.storage.journal.tombstones import sole_deleter, waiting_runs, wr
 from lumen_otel.storage.layout import OPEN, SEALED, Layout
 
 BLOCK_BYTES = 256 * 1024  # damage to a sealed file costs one block, not the rest of the file
+CHUNK_BYTES = 2 * 1024 * 1024  # read at once, so that memory does not depend on the size of a segment
 _DELETER_WAIT_SECONDS = 0.2
 
 
@@ -34,14 +37,15 @@ def read_segment(
     """Yield the wanted records that are intact. Raises FileNotFoundError and NewerFormatError."""
     damaged: list[int] = []
     try:
-        data = retry_if_busy(layout.segment_file(segment, OPEN).read_bytes)
+        stretches = _contents(layout, layout.segment_file(segment, OPEN))
     except FileNotFoundError:
-        data = _inflate(segment, retry_if_busy(layout.segment_file(segment, SEALED).read_bytes), damaged.append)
-    for record in read_frames(data, {Header, *wanted}, damaged.append):
-        if isinstance(record, Header):
-            _check_format(segment, record.format)
-        if type(record) in wanted:
-            yield record
+        stretches = _contents(layout, layout.segment_file(segment, SEALED))
+    for stretch in stretches:
+        for record in read_frames(stretch, {Header, *wanted}, damaged.append):
+            if isinstance(record, Header):
+                _check_format(segment, record.format)
+            if type(record) in wanted:
+                yield record
     if damaged:
         on_problem(damage_in(segment))
 
@@ -77,14 +81,15 @@ def seal(layout: Layout, segment: str) -> None:
     """Compress the segment, less any deleted runs. Its runs' trace files must be up to date first."""
     source = layout.segment_file(segment, OPEN)
     try:
-        data = retry_if_busy(source.read_bytes)
+        summary, target = _summarise(layout, source), layout.segment_file(segment, SEALED)
+        if (deleted := layout.deleted_runs()).isdisjoint(summary.trace_ids):
+            put_back(layout, target, _packed(summary, _contents(layout, source)))
+        else:
+            put_back(layout, target, without_runs(layout, source, deleted, packed=True)[0])
     except FileNotFoundError:
+        if source.exists():
+            raise
         return
-    summary, target = _summarise(data), layout.segment_file(segment, SEALED)
-    if (deleted := layout.deleted_runs()).isdisjoint(summary.trace_ids):
-        layout.replace(target, _packed(summary, data), durable=True)
-    else:
-        put_back(layout, target, without_runs(source, deleted, packed=True)[0])
     retry_if_busy(source.unlink, missing_ok=True)
     if deleted:
         lift_tombstones(layout)
@@ -93,6 +98,7 @@ def seal(layout: Layout, segment: str) -> None:
 def segment_files(layout: Layout) -> Iterator[Path]:
     """In the order written. A segment has two files while it is sealed, and for good if that was cut short."""
     for segment, state in layout.segments().items():
+        layout.pause()
         # The open one first: if it is gone by the time it is read, its sealed file is there.
         yield from (layout.segment_file(segment, each) for each in dict.fromkeys([state, SEALED]))
 
@@ -100,27 +106,27 @@ def segment_files(layout: Layout) -> Iterator[Path]:
 def runs_in(layout: Layout, file: Path) -> tuple[str, ...]:
     """Raises FileNotFoundError and NewerFormatError."""
     summary = read_seal(layout, file.stem) if file.suffix == SEALED else None
-    summary = summary or _summarise(_contents(file))
+    summary = summary or _summarise(layout, file)
     _check_format(file.stem, summary.header.format if summary.header else FORMAT)
     return summary.trace_ids
 
 
 def without_runs(
-    file: Path, trace_ids: Set[str], unended: Set[str] = frozenset(), *, packed: bool = False
-) -> tuple[bytes | None, Scrubbed]:
-    """What the file would hold without these runs; None if nothing."""
-    scrubbed = scrub(_contents(file), trace_ids, unended)
+    layout: Layout, file: Path, trace_ids: Set[str], unended: Set[str] = frozenset(), *, packed: bool = False
+) -> tuple[Iterator[bytes] | None, Scrubbed]:
+    """What the file would hold without these runs, in parts that are made as they are taken; None if nothing."""
+    scrubbed = scrub(lambda: _contents(layout, file), trace_ids, unended)
     if scrubbed.is_empty:
         return None, scrubbed
-    data = scrubbed.data
-    return _packed(_summarise(data), data) if packed or file.suffix == SEALED else data, scrubbed
+    summary = Seal(FORMAT, scrubbed.trace_ids, scrubbed.header, scrubbed.is_damaged)
+    return _packed(summary, scrubbed.frames) if packed or file.suffix == SEALED else scrubbed.frames, scrubbed
 
 
-def put_back(layout: Layout, file: Path, data: bytes | None) -> None:
-    if data is None:
+def put_back(layout: Layout, file: Path, parts: Iterable[bytes] | None) -> None:
+    if parts is None:
         retry_if_busy(file.unlink, missing_ok=True)
     else:
-        layout.replace(file, data, durable=True)
+        layout.replace_with(file, parts, durable=True)
 
 
 def lift_tombstones(layout: Layout) -> bool:
@@ -136,7 +142,7 @@ def lift_tombstones(layout: Layout) -> bool:
                     if file.suffix == OPEN:
                         held |= found
                     elif found:  # it was being sealed just as the runs were deleted
-                        put_back(layout, file, without_runs(file, waiting)[0])
+                        put_back(layout, file, without_runs(layout, file, waiting)[0])
             if held != waiting:
                 write_tombstones(layout, layout.deleted_runs() - waiting, held)
     except TimeoutError:
@@ -144,41 +150,66 @@ def lift_tombstones(layout: Layout) -> bool:
     return True
 
 
-def _contents(file: Path) -> bytes:
-    damaged: list[int] = []
-    data = retry_if_busy(file.read_bytes)
-    if file.suffix == SEALED:
-        data = _inflate(file.stem, data, damaged.append)
-    return SCAR + data if damaged else data  # a lost block can look like a torn tail, which is no damage
+def stretches_of(layout: Layout, file: BinaryIO) -> Iterator[bytes]:
+    """The rest of a file of frames, which is closed before the last stretch is given."""
+
+    def chunks() -> Iterator[bytes]:
+        with file:
+            while len(chunk := file.read(CHUNK_BYTES)) == CHUNK_BYTES:
+                yield chunk
+                layout.pause()
+        yield chunk
+
+    return cut_between_frames(chunks())
 
 
-def _summarise(data: bytes) -> Seal:
+def _contents(layout: Layout, path: Path) -> Iterator[bytes]:
+    """A segment's frames, in stretches. Raises FileNotFoundError at once."""
+    stretches = stretches_of(layout, retry_if_busy(lambda: path.open("rb")))
+    return _inflated(path.stem, stretches) if path.suffix == SEALED else stretches
+
+
+def _summarise(layout: Layout, file: Path) -> Seal:
     damaged: list[int] = []
-    summary = summary_of(read_frames(data, [Header, *SPAN_RECORDS], damaged.append))
+    wanted = [Header, *SPAN_RECORDS]
+    summary = summary_of(one for data in _contents(layout, file) for one in read_frames(data, wanted, damaged.append))
     summary.is_damaged = bool(damaged)
     return summary
 
 
-def _packed(summary: Seal, data: bytes) -> bytes:
-    blocks = (Block(zlib.compress(data[at : at + BLOCK_BYTES], 1)) for at in range(0, len(data), BLOCK_BYTES))
-    return b"".join([frame(summary), *map(frame, blocks)])
+def _packed(summary: Seal, parts: Iterable[bytes]) -> Iterator[bytes]:
+    yield frame(summary)
+    pending = bytearray()
+    for part in parts:
+        pending += part
+        while len(pending) >= BLOCK_BYTES:
+            yield frame(Block(zlib.compress(pending[:BLOCK_BYTES], 1)))
+            del pending[:BLOCK_BYTES]
+    if pending:
+        yield frame(Block(zlib.compress(pending, 1)))
 
 
-def _inflate(segment: str, sealed: bytes, on_damage: Callable[[int], None]) -> bytes:
-    stretches = []
-    end = 0
-    for record in read_frames(sealed, [Seal, Block], on_damage):
-        end += len(frame(record))
-        if isinstance(record, Seal):
-            _check_format(segment, record.format)
-        elif isinstance(record, Block):
-            try:
-                stretches.append(zlib.decompressobj().decompress(record.data, BLOCK_BYTES))
-            except zlib.error:
-                on_damage(end)
-    if end != len(sealed) or not sealed:  # a sealed file is written whole, so even a torn tail is damage
-        on_damage(end)
-    return b"".join(stretches)
+def _inflated(segment: str, sealed: Iterable[bytes]) -> Iterator[bytes]:
+    damaged: list[int] = []
+
+    def blocks() -> Iterator[bytes]:
+        for stretch in sealed:
+            end = 0
+            for record in read_frames(stretch, [Seal, Block], damaged.append):
+                end += len(frame(record))
+                if isinstance(record, Seal):
+                    _check_format(segment, record.format)
+                elif isinstance(record, Block):
+                    try:
+                        yield zlib.decompressobj().decompress(record.data, BLOCK_BYTES)
+                    except zlib.error:
+                        damaged.append(end)
+            if end != len(stretch) or not stretch:  # a sealed file is written whole, so even a torn tail is damage
+                damaged.append(end)
+
+    yield from cut_between_frames(blocks())
+    if damaged:
+        yield SCAR  # a lost block can look like a torn tail, which is no damage
 
 
 def _check_format(segment: str, number: int) -> None:

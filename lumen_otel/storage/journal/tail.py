@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import BinaryIO
 
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.journal.records import (
@@ -18,7 +19,7 @@ from lumen_otel.storage.journal.records import (
     read_frames,
     whole_frames_end,
 )
-from lumen_otel.storage.journal.segments import damage_in, read_segment
+from lumen_otel.storage.journal.segments import damage_in, read_segment, stretches_of
 from lumen_otel.storage.layout import OPEN, SEALED, Layout
 
 _WANTED = (*SPAN_RECORDS, Sent, Received)
@@ -71,21 +72,23 @@ class JournalFollower:
 
     def _read(self, segment: str, position: _Position) -> Iterator[Record]:
         try:
-            with retry_if_busy(lambda: self._layout.segment_file(segment, OPEN).open("rb")) as file:
-                inode = os.fstat(file.fileno()).st_ino
-                is_same_file = inode == position.inode
-                file.seek(start := position.offset if is_same_file else 0)
-                data = file.read()
+            file = retry_if_busy(lambda: self._layout.segment_file(segment, OPEN).open("rb"))
         except FileNotFoundError:
             yield from _undelivered(read_segment(self._layout, segment, _WANTED, self._on_problem), position)
             self._finish(segment)
             return
-        if not is_same_file:
-            next(read_segment(self._layout, segment, _WANTED, lambda problem: None), None)  # checks its format
-        end = whole_frames_end(data)
-        position.inode, position.offset = inode, start + end
-        records = read_frames(data[:end], _WANTED, lambda offset: self._on_problem(damage_in(segment)))
-        yield from _undelivered(records, position, from_start=not is_same_file)
+        with file:
+            inode = os.fstat(file.fileno()).st_ino
+            if is_new_file := inode != position.inode:
+                next(read_segment(self._layout, segment, _WANTED, lambda problem: None), None)  # checks its format
+                position.inode, position.offset = inode, 0
+            file.seek(position.offset)
+            yield from _undelivered(self._records(segment, file, position), position, from_start=is_new_file)
+
+    def _records(self, segment: str, file: BinaryIO, position: _Position) -> Iterator[Record]:
+        for data in stretches_of(self._layout, file):
+            position.offset += (end := whole_frames_end(data))
+            yield from read_frames(data[:end], _WANTED, lambda offset: self._on_problem(damage_in(segment)))
 
     def _finish(self, segment: str) -> None:
         del self._following[segment]

@@ -17,6 +17,7 @@ import msgspec
 from lumen_otel.core.system import locks
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.core.system.files import retry_if_busy
+from lumen_otel.core.system.fingerprints import fingerprint
 from lumen_otel.storage.journal.outages import Outage
 from lumen_otel.storage.journal.records import (
     SPAN_RECORDS,
@@ -32,10 +33,13 @@ from lumen_otel.storage.journal.records import (
 from lumen_otel.storage.layout import OPEN, Layout
 
 SEGMENT_BYTES = 16 * 1024 * 1024
+MOST_SEGMENT_BYTES = 2 * 10**9
+MOST_ENTRIES = 1_000_000  # blobs and history positions, which bounds the memory that a segment takes
 SEGMENT_SECONDS = 3600
 MIN_FREE_BYTES = 100 * 1024 * 1024  # the last of a disk belongs to the program
 SPARE_BYTES = 16 * 1024
 _NODE_BYTES = 150  # what remembering one history position costs in memory
+_NEW_IN_A_TURN = 2  # messages: the last answer, and what follows it
 
 _CREATE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | os.O_APPEND | getattr(os, "O_BINARY", 0)
 
@@ -49,7 +53,10 @@ class SentWithContent(msgspec.Struct, gc=False):
 
 
 class _Segment:
-    """An open file, and what it already holds."""
+    """An open file, and the fingerprints of what it already holds.
+
+    The next segment must repeat every conversation that goes on, so this one grows in proportion to those.
+    """
 
     def __init__(self, name: str, fd: int) -> None:
         self.name = name
@@ -57,42 +64,55 @@ class _Segment:
         self.identity = _identity(fd)
         self.opened = time.monotonic()
         self.weight = 0
-        self.limit = SEGMENT_BYTES
-        self.blobs: dict[bytes, int] = {}
-        self.lists: dict[tuple[int, int], int] = {}
+        self.blobs: dict[int, int] = {}
+        self.lists: dict[int, int] = {}  # by the shorter list's id and the blob's, as one number
+        self._longest_request = 0
+        self._earlier_turns = 0  # the weight of those that came with a later turn
+
+    def is_full(self, most_bytes: int) -> bool:
+        if self.weight >= most_bytes or len(self.blobs) + len(self.lists) >= MOST_ENTRIES:
+            return True
+        return self.weight >= max(SEGMENT_BYTES, 8 * self._longest_request, 4 * self._earlier_turns)
 
     def sent(self, request: SentWithContent, frames: list[bytes]) -> Sent:
         sent, known = request.record, self.blobs.get
-        sent.fields = {name: known(value) or self.blob(value, frames) for name, value in request.fields.items()}
+        sent.fields = {name: known(fingerprint(one)) or self.blob(one, frames) for name, one in request.fields.items()}
         sent.history = self.history(request.history, frames) if request.history else 0
         return sent
 
     def blob(self, data: bytes, frames: list[bytes]) -> int:
-        number = self.blobs.get(data)
+        number = self.blobs.get(key := fingerprint(data))
         if number is None:
-            number = self.blobs[data] = len(self.blobs) + 1
+            number = self.blobs[key] = len(self.blobs) + 1
             frames.append(frame(Blob(number, data)))
         return number
 
     def history(self, messages: Sequence[bytes], frames: list[bytes]) -> int:
         blobs, lists = self.blobs, self.lists
         node = known = 0
-        for message in messages:
-            longer = lists.get((node, blobs.get(message, 0)))
+        for key in map(fingerprint, messages):
+            longer = lists.get(node << 32 | blobs.get(key, 0))
             if longer is None:
                 break
             node = longer
             known += 1
         if known < len(messages):
+            if len(messages) - known > _NEW_IN_A_TURN:
+                self._count_earlier_turns(messages)
             added = [self.blob(message, frames) for message in messages[known:]]
             frames.append(frame(History(node, len(lists) + 1, added)))
             for number in added:
-                lists[node, number] = len(lists) + 1
+                lists[node << 32 | number] = len(lists) + 1
                 node = len(lists)
             self.weight += len(added) * _NODE_BYTES
-            # Each segment repeats the history, so a huge one must not fill a segment by itself.
-            self.limit = max(self.limit, 8 * sum(map(len, messages)))
+            self._longest_request = max(self._longest_request, sum(map(len, messages)))
         return node
+
+    def _count_earlier_turns(self, messages: Sequence[bytes]) -> None:
+        """A history that is mostly unknown here is a conversation's that began before."""
+        unknown = [message for message in messages[:-_NEW_IN_A_TURN] if fingerprint(message) not in self.blobs]
+        if 2 * len(unknown) >= len(messages) - _NEW_IN_A_TURN:
+            self._earlier_turns += sum(map(len, unknown)) + len(unknown) * _NODE_BYTES
 
 
 class _Spare:
@@ -123,8 +143,17 @@ class _Spare:
 class Journal:
     """Raises OSError when it cannot write; the next append starts a new segment."""
 
-    def __init__(self, layout: Layout, header: Callable[[str], Header], *, keeps_a_spare: bool = False) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        header: Callable[[str], Header],
+        *,
+        keeps_a_spare: bool = False,
+        most_segment_bytes: int = MOST_SEGMENT_BYTES,
+    ) -> None:
         self.layout = layout
+        self.bytes_written = 0
+        self._most_bytes = most_segment_bytes
         self.writer = f"{now_ns() // 1_000_000:011x}{os.urandom(3).hex()[:5]}"
         # What the trace files have yet to learn: (segment, record), or (segment, None) once it is closed.
         self.written: deque[tuple[str, SpanRecord | None]] = deque()
@@ -150,6 +179,7 @@ class Journal:
                 self.close_segment()  # it may now remember blobs that it never wrote
                 raise
             segment.weight += len(data)
+            self.bytes_written += len(data)
             for entry in entries:
                 if isinstance(entry, SPAN_RECORDS):
                     self.written.append((segment.name, entry))
@@ -237,7 +267,7 @@ class Journal:
     def _writable_segment(self) -> _Segment:
         segment = self._segment
         if segment is not None:
-            if segment.weight < segment.limit and _identity(segment.fd) == segment.identity:
+            if not segment.is_full(self._most_bytes) and _identity(segment.fd) == segment.identity:
                 return segment
             self.close_segment()
         self.layout.create()
@@ -267,9 +297,13 @@ class Journal:
             fd = locks.acquire(self.layout.writer_lock(self.writer))
             self._lock = (fd, _identity(fd))
 
+    @property
+    def latest_segment(self) -> str:
+        return f"{self.writer}-{self._count:06}"
+
     def _next_name(self) -> str:
         self._count += 1
-        return f"{self.writer}-{self._count:06}"
+        return self.latest_segment
 
 
 def check_free_space(layout: Layout) -> None:

@@ -242,7 +242,7 @@ def with_right_checksums(data):
 def journal(data):
     list(read_frames(data, get_args(Record), lambda offset: None))
     data = with_right_checksums(data)
-    scrub(data, {"0" * 32})
+    list(scrub(lambda: [data], {"0" * 32}).frames)
     with file_of(data, f"lumen-journal/{'0' * 16}-000001.{'sealed' if data[3:4] == bytes([2]) else 'open'}") as (
         folder,
         _,

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 import msgspec
 
@@ -19,7 +20,7 @@ from lumen_otel.storage.journal.records import (
     frame_size,
     read_frames,
 )
-from lumen_otel.storage.journal.segments import damage_in, read_seal, read_segment, summary_of
+from lumen_otel.storage.journal.segments import damage_in, read_seal, read_segment, stretches_of, summary_of
 from lumen_otel.storage.layout import OPEN, SEALED, Layout, file_version, writer_of
 from lumen_otel.storage.recovery import settle
 
@@ -104,11 +105,14 @@ class JournalSurvey:
                 start = 0
                 self._drop_members(segment)
             file.seek(start)
-            data = file.read()
+            return self._add_members(segment, start, stretches_of(self._layout, file))
+
+    def _add_members(self, segment: str, start: int, tail: Iterable[bytes]) -> str | None:
         damage: list[int] = []
-        read_to = start
-        for first, last, is_whole in _stretches(data):
-            summary = summary_of(read_frames(data[first:last], [Header, *SPAN_RECORDS], damage.append))
+        read_to = last = start
+        for data, is_whole in chain.from_iterable(map(_short_stretches, tail)):
+            first, last = last, last + len(data)
+            summary = summary_of(read_frames(data, [Header, *SPAN_RECORDS], damage.append))
             if summary.header and summary.header.format > FORMAT:
                 list(read_segment(self._layout, segment, [], lambda problem: None))  # raises, naming both formats
             self._keep_header(segment, summary.header)
@@ -116,11 +120,11 @@ class JournalSurvey:
             self._db.executemany(
                 "INSERT INTO members VALUES (?, ?, ?, ?, ?)"
                 " ON CONFLICT (trace_id, segment) DO UPDATE SET last_byte = excluded.last_byte",
-                [(one, segment, start + first + n, start + first, start + last) for n, one in enumerate(trace_ids)],
+                [(one, segment, first + n, first, last) for n, one in enumerate(trace_ids)],
             )
             self.changed.update(dict.fromkeys(trace_ids))
             if is_whole and not damage:
-                read_to = start + last
+                read_to = last
         self._db.execute("UPDATE segments SET read_to = ? WHERE name = ?", (read_to, segment))
         return damage_in(segment) if damage else None
 
@@ -142,13 +146,13 @@ def _stamp(stem: str, state: str) -> str | None:
     return None if version is None else f"{state}{version}"
 
 
-def _stretches(data: bytes) -> Iterator[tuple[int, int, bool]]:
+def _short_stretches(data: bytes) -> Iterator[tuple[bytes, bool]]:
     """Cut between frames. The last stretch is not whole if it is still being written, or is damaged."""
     first = at = 0
     while (size := frame_size(data[at : at + _HEAD_BYTES])) and at + size <= len(data):
         if at - first >= _STRETCH_BYTES:
-            yield first, at, True
+            yield data[first:at], True
             first = at
         at += size
     if first < len(data):
-        yield first, len(data), at == len(data)
+        yield data[first:], at == len(data)
