@@ -12,6 +12,7 @@ from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 from opentelemetry.trace import get_tracer_provider
 
 from lumen_otel.core import faults
+from lumen_otel.core.system.fork_warning import adopting_threads
 from lumen_otel.distro import other_distros
 from lumen_otel.recording import otel_compat
 
@@ -81,7 +82,7 @@ def _configure_plain_sdk() -> None:
 
 def _configure_logs() -> None:
     if os.environ.get("OTEL_LOGS_EXPORTER"):
-        with faults.contained("applying OTEL_LOGS_EXPORTER"):
+        with faults.contained("applying OTEL_LOGS_EXPORTER"), adopting_threads():
             os.environ.setdefault("OTEL_EXPORTER_OTLP_PROTOCOL", "http/protobuf")
             if otel_compat.configure_logs(getattr(get_tracer_provider(), "resource", None)):
                 event_export.configured_provider = event_export.programs_provider()

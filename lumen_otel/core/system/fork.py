@@ -24,6 +24,7 @@ class Part(Enum):
     So threads are stopped before the locks that they need are taken, and locks are free before threads start again.
     """
 
+    FORK_WARNING = "the filters of warnings"
     # Locks, and the connections that they protect.
     PRICE_TABLE = "the price table"
     CHECKPOINTS = "the checkpoints"

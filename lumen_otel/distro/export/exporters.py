@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from lumen_otel.core import faults
 from lumen_otel.core.config import Settings, otlp_endpoint
+from lumen_otel.core.system import fork_warning
 from lumen_otel.core.system.greenlets import on_real_thread
 from lumen_otel.distro.export.variables import exporter_names, uses_grpc
 from lumen_otel.recording import otel_compat
@@ -49,8 +50,19 @@ def destinations_named(names: Iterable[str], settings: Settings, signal: Signal)
 
 def exporting(exporter: object, export: Callable[[], T]) -> T:
     """The clients of gRPC and Kafka wait in C, so a dead collector would stop all of a program's greenlets."""
-    name = f"{type(exporter).__module__}.{type(exporter).__name__}".lower()
-    return on_real_thread(export) if "grpc" in name or "kafka" in name else export()
+    return on_real_thread(export) if _has_client_in_c(type(exporter)) else export()
+
+
+def load_exporter(entry_point: Any) -> Any:
+    kind = entry_point.load()
+    if _has_client_in_c(kind):
+        fork_warning.note_native_threads()
+    return kind
+
+
+def _has_client_in_c(kind: Any) -> bool:
+    name = f"{kind.__module__}.{getattr(kind, '__name__', '')}".lower()
+    return "grpc" in name or "kafka" in name
 
 
 def _otlp(name: str, settings: Settings, endpoint: str, signal: Signal) -> ExportTarget | None:
@@ -74,7 +86,7 @@ def _otlp(name: str, settings: Settings, endpoint: str, signal: Signal) -> Expor
 
 def _exporter_class(entry_name: str, signal: Signal) -> Any:
     for entry in otel_compat.entry_points(group=f"opentelemetry_{signal}_exporter", name=entry_name):
-        return entry.load()
+        return load_exporter(entry)
     sort, items = _NOUNS[signal]
     message = f"the {sort} exporter {entry_name!r} is not installed, so it gets no {items}."
     faults.report(f"exporter {entry_name}", message)

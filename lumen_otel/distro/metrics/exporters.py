@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import threading
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
@@ -13,8 +14,8 @@ from opentelemetry.sdk.metrics.export import MetricExporter, MetricExportResult,
 
 from lumen_otel.core import faults
 from lumen_otel.core.config import Settings
-from lumen_otel.core.system import fork
-from lumen_otel.distro.export.exporters import exporting
+from lumen_otel.core.system import fork, fork_warning
+from lumen_otel.distro.export.exporters import exporting, load_exporter
 from lumen_otel.distro.export.variables import uses_grpc, whole_number
 from lumen_otel.recording import otel_compat
 from lumen_otel.recording.background import Background, condition, mute_in_background
@@ -172,9 +173,17 @@ class PrometheusEndpoint(MetricsExporter):
         from prometheus_client import start_http_server
 
         try:
-            self._server, _ = start_http_server(self._port, self._host, self._registry)
+            self._server, listening = start_http_server(self._port, self._host, self._registry)
         except (OSError, OverflowError) as error:
             return str(error)
+        answer = self._server.process_request_thread
+
+        def answer_on_own_thread(*request: object) -> None:
+            threading.current_thread().name = THREAD_NAME
+            fork_warning.note_own_thread()
+            answer(*request)
+
+        listening.name, self._server.process_request_thread = THREAD_NAME, answer_on_own_thread
         return None
 
 
@@ -195,7 +204,7 @@ def _exporter_named(name: str, settings: Settings) -> MetricsExporter | None:
         advice = " Install it with: pip install 'lumen-otel[prometheus]'" if name == "prometheus" else ""
         faults.report(f"metrics exporter {name}", f"the metrics exporter {name!r} is not installed.{advice}")
         return None
-    kind = kinds[0].load()
+    kind = load_exporter(kinds[0])
     mute_in_background("opentelemetry.exporter.otlp.proto.grpc.exporter")
     return MetricsExporter(kind()) if issubclass(kind, MetricReader) else Push(name, kind)
 
