@@ -38,6 +38,7 @@ from lumen_otel.integrations.http.clients import instrument_http
 from lumen_otel.integrations.http.sdks import instrument_sdk
 from lumen_otel.integrations.langchain import instrument_langchain, instrument_langgraph
 from lumen_otel.integrations.patching import Patches
+from lumen_otel.integrations.stores.install import instrument_stores
 from lumen_otel.integrations.tools.install import follow_tools
 from lumen_otel.recording import current, exit_status
 from lumen_otel.recording.program import PID_VARIABLE, PLAN_VARIABLE, command_id
@@ -154,6 +155,7 @@ def activate(libraries: Collection[str], tracer_provider: TracerProvider | None 
             if name not in _state.libraries:
                 _state.libraries[name] = Patches(name)
                 INTEGRATIONS[name](_state.libraries[name], _state.common)
+                instrument_stores(name, _state.libraries[name])
 
 
 def _watch_drivers() -> None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from opentelemetry import context as otel_context
-from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
@@ -43,7 +42,10 @@ def function_beginner(function: Callable[..., Any]) -> Callable[[tuple[Any, ...]
         if (recorder := io_recorder(context)) is None:
             return None
         with contained(_STARTING):
-            return FunctionCall(recorder, name.rpartition("<locals>.")[2], by_name(args, kwargs), context)
+            passed = {key: Argument(value) for key, value in by_name(args, kwargs).items()}
+            fields = {key: argument.encoded for key, argument in passed.items()}
+            request = IoRequest(api="io.function", name=name.rpartition("<locals>.")[2], fields=fields, context=context)
+            return FunctionCall(recorder, request, passed)
         fail_closed([gate for gate in recorder.gates if gate.is_replay], _STARTING)
         return None
 
@@ -53,12 +55,12 @@ def function_beginner(function: Callable[..., Any]) -> Callable[[tuple[Any, ...]
 class FunctionCall(Activity):
     """It has an `IoCall` in place of a span. Whatever it does is part of it, model calls and tools included."""
 
-    def __init__(self, recorder: Recorder, name: str, arguments: Mapping[str, Any], context: Context) -> None:
+    def __init__(self, recorder: Recorder, request: IoRequest, passed: Mapping[str, Argument]) -> None:
+        """What it changes in the arguments that are `passed` is recorded too."""
         self._recorder = recorder
-        self._arguments = arguments
-        self._passed = {key: Argument(value) for key, value in arguments.items()}
-        fields = {key: argument.encoded for key, argument in self._passed.items()}
-        self._call = IoCall(recorder, IoRequest(api="io.function", name=name, fields=fields, context=context))
+        self._passed = passed
+        self._call = IoCall(recorder, request)
+        context = request.context
         outer = context.get(WITHIN_KEY) or recorder.commands
         self._context = otel_context.set_value(WITHIN_KEY, f"{outer},{self._call.span_id}".lstrip(","), context)
 
@@ -69,7 +71,8 @@ class FunctionCall(Activity):
         from lumen_otel.replay.serve.answers import FunctionRequest, answer
 
         self._excuse_steps_within(request.recorded)
-        return answer(request.recorded, served.received, FunctionRequest(self._arguments), served.stop)
+        arguments = {name: argument.value for name, argument in self._passed.items()}
+        return answer(request.recorded, served.received, FunctionRequest(arguments), served.stop)
 
     def _excuse_steps_within(self, recorded: Span) -> None:
         from lumen_otel.replay.gate import ReplayGate

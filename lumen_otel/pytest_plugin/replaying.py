@@ -57,10 +57,11 @@ class Replaying(Session):
         asked = [entry for entry in self._script.entries if entry.span.span_id in claimed]
         # A tool that is served brings along the steps that ran inside it.
         spans = {span.span_id: span for entry in asked for span in (entry.span, *entry.nested)}
-        # A step that runs again, such as a hand-off or a tool with no function, is never claimed.
+        # A step that runs again, such as a hand-off or a tool with no function, is never claimed, nor is indexing.
         # It has happened once a later one has.
         latest_ns = max((span.start_ns for span in spans.values()), default=0)
-        held = (entry for entry in self._script.entries if names.TOOL_UNHELD not in entry.span.details)
+        claimable = (entry for entry in self._script.entries if not entry.span.is_indexing)
+        held = (entry for entry in claimable if names.TOOL_UNHELD not in entry.span.details)
         servable = {span.span_id for entry in held for span in (entry.span, *entry.nested)}
         for run in self._script.generations[0].runs:
             spans.update({s.span_id: s for s in run.steps if s.span_id not in servable and s.start_ns < latest_ns})

@@ -51,7 +51,8 @@ class Entry:
 
     @property
     def may_go_unseen(self) -> bool:
-        return self.is_optional or self.is_derived or replayable.may_go_unseen(self.span)
+        """A step in indexing is among them, since the program may find its index built by now."""
+        return self.is_optional or self.is_derived or self.span.is_indexing or replayable.may_go_unseen(self.span)
 
     @cached_property
     def lack(self) -> str | None:

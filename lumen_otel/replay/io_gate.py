@@ -29,6 +29,7 @@ from lumen_otel.replay.match.matcher import Match, Matcher
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.serve.answers import CANCEL_MARGIN_SECONDS
 from lumen_otel.replay.serve.values import rebuild
+from lumen_otel.storage.journal.callees import STORE_FIELD
 from lumen_otel.storage.requests.difference import Difference, differences
 from lumen_otel.storage.requests.request_key import RequestKey
 
@@ -100,7 +101,7 @@ class IoGate(Gate):
             group = _group_of(matcher.target_of(request), is_command=request.api == "io.command")
             if recorded := self._by_target.get(group):
                 asked = matcher.key_of_io(request)
-                match = matcher.claim(asked, self._may_answer)
+                match = matcher.claim(asked, self._may_answer) or self._claim_of_another_store(asked, recorded)
                 if match is None and not (is_allowed or self._plan.loose):
                     self._check_is_new(request, asked, recorded)
         if match is None and recorded and self._plan.loose and not is_allowed:
@@ -146,6 +147,17 @@ class IoGate(Gate):
                 return Match(claimed.value, None)
         with self._lock:
             self._check_is_new(request, asked, recorded)
+        return None
+
+    def _claim_of_another_store(self, asked: RequestKey, recorded: list[IoEntry]) -> Match | None:
+        """A program may make up its session's id, or use another class of store where the real one is out of reach."""
+        if STORE_FIELD not in asked.fields or self._plan.strict or self._has_gone_live():
+            return None
+        waiting = (entry for entry in recorded if entry.is_own and entry.span.span_id not in self._matcher.taken)
+        for store in dict.fromkeys(entry.asked().fields.get(STORE_FIELD, b"null") for entry in waiting):
+            as_recorded = asked._replace(fields={**asked.fields, STORE_FIELD: store})
+            if match := self._matcher.claim(as_recorded, lambda entry: entry.is_own):
+                return match._replace(tolerated=next(differences(match.entry.asked(), asked), None))
         return None
 
     def _is_allowed(self, request: IoRequest) -> bool:

@@ -123,13 +123,28 @@ def _entries(script: Script, generation: Generation, roles: CommandRoles) -> Ite
             elif plan.mode == "resume" and has_failed and is_last and span.status in ("error", "cancelled"):
                 entry.why = f"failed just before the run did ({span.failure}), and may have done part of its work"
         may_repeat = (entry.is_safe and plan.mode != "replay") or entry.handle in plan.allow
-        if script.is_past_the_fork(span):
+        if _is_left_to_its_store(script, entry):
+            entry.use = "again"
+        elif script.is_past_the_fork(span):
             entry.use = "again" if may_repeat or plan.repeat_tools or _is_allowed(entry, plan.allow) else "after_fork"
         elif entry.handle in plan.allow or (entry.why and (may_repeat or _is_allowed(entry, plan.allow))):
             entry.use = "again"
         elif entry.why:
             entry.use = "lacking"
         yield entry
+
+
+def _is_left_to_its_store(script: Script, entry: IoEntry) -> bool:
+    """Whether a call of a library's store gets no answer, and is made, held back or checked as if it were new."""
+    span = entry.span
+    if (holds := span.details.get(names.IO_STORE)) is None:
+        return False
+    if entry.is_safe:
+        steps = (step.span for step in script.entries if step.action == "live" and script.plan.mode != "replay")
+        return bool(entry.why) or any(span.span_id in step.details.get(names.IN_COMMANDS, "") for step in steps)
+    if script.is_past_the_fork(span):
+        return bool(holds == "conversation")
+    return bool(entry.why) and (names.IO_CHECKABLE in span.details or script.plan.mode == "replay")
 
 
 def _is_allowed(entry: IoEntry, patterns: tuple[str, ...]) -> bool:

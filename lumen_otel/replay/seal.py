@@ -23,6 +23,7 @@ from lumen_otel.replay.allow import Allowed, canonical_host
 from lumen_otel.replay.gate import BrokenReplay, ReplayGate
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.ways import command_line
+from lumen_otel.storage.journal.callees import STORE_FIELD
 
 _MULTIPROCESSINGS_SOCKET = re.compile(r"[/\\]pymp-[^/\\]+[/\\][^/\\]+$|^@listener-\d+-\d+$")
 _PYTHON = re.compile(r"(python|pypy)[\d.]*t?")
@@ -52,6 +53,8 @@ class Seal(Gate):
         return None
 
     def before_io(self, request: IoRequest) -> RecordedResponse | None:
+        if request.api == "io.function" and STORE_FIELD in request.fields:  # its integration decides
+            return None
         act: str | None
         if request.host is not None:
             effect, act = effects.connection(request.host, request.port), f"sends {request.name}"

@@ -70,6 +70,21 @@ def chat(text="Hello.", tools=(), model=GPT, prompt=1000, completion=100):
     return json_reply({**head, "choices": [choice], "usage": _chat_usage(prompt, completion)})
 
 
+def embeddings(request, dimensions=8):
+    texts = request.json["input"]
+    vector = [1.0] * dimensions
+    if request.json.get("encoding_format") == "base64":
+        vector = base64.b64encode(struct.pack(f"{dimensions}f", *vector)).decode()
+    count = 1 if isinstance(texts, str) else len(texts)
+    data = [{"object": "embedding", "index": index, "embedding": vector} for index in range(count)]
+    usage = {"prompt_tokens": 100 * count, "total_tokens": 100 * count}
+    return json_reply({"object": "list", "model": request.json["model"], "data": data, "usage": usage})
+
+
+def embeddings_or_chat(request):
+    return embeddings(request) if request.path.endswith("/embeddings") else chat()
+
+
 def chat_stream(pieces=("Hel", "lo", "."), tools=(), usage=True, model=GPT, prompt=1000):
     head = {"id": f"chatcmpl-{next(_ids)}", "object": "chat.completion.chunk", "created": 1, "model": model}
     deltas = [{"tool_calls": [call]} for call in _tool_calls(tools)] or [{"content": piece} for piece in pieces]

@@ -15,14 +15,14 @@ class Argument:
     """Remembers which object each part was, to tell one that the tool changed from one that it replaced."""
 
     def __init__(self, value: object) -> None:
-        self._value = value
+        self.value = value
         self._sources: dict[int, tuple[Any, object]] = {}
         self._tree = Encoder(sources=self._sources).encode(value, 0)
         self.encoded = to_json(self._tree)
 
     def change(self) -> bytes | None:
         """Only what differs now, so that a connection beside it need not be rebuilt."""
-        if not self._sources or (now := Argument(self._value)).encoded == self.encoded:
+        if not self._sources or (now := Argument(self.value)).encoded == self.encoded:
             return None
         self._sources.update(now._sources)
         found = self._change(self._tree, now._tree)

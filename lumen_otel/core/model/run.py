@@ -145,6 +145,10 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return None if self.end_ns is None else max(self.end_ns - self.start_ns, 0) / 1e6
 
     @property
+    def is_indexing(self) -> bool:
+        return names.INDEXING in str(self.details.get(names.IN_COMMANDS, ""))
+
+    @property
     def is_gap(self) -> bool:
         """A connection that was refused sent nothing, so nothing is missing."""
         return self.kind == "gap" and self.status != "refused"

@@ -12,6 +12,8 @@ import msgspec
 
 from lumen_otel.storage.journal.records import Sent
 
+# Every call of a library's store has this field. It tells the store from others, but may be made up anew each time.
+STORE_FIELD = "(store)"
 WEBSOCKET = "WS"  # in place of the method, for a websocket and for each step on it
 
 _TOOL = "tool"

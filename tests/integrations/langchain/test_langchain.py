@@ -119,7 +119,7 @@ def test_a_chains_plumbing_is_folded_away(telemetry, recordings):
     with lumen_otel.trace("faq"):
         assert answering_chain().invoke("refunds") == "Hello."
     run = recordings.run
-    assert tree(run) == [("faq", None), ("Library", "faq"), (GPT, "faq")]
+    assert tree(run) == [("faq", None), ("Library", "faq"), ("Library.retrieve", "Library"), (GPT, "faq")]
     assert run.spans[1].details == {"lumen.retrieval.documents": 1}
     assert b"About refunds" in recordings.exchanges(run.spans[1])[0].received.body
 
@@ -128,7 +128,7 @@ def test_a_chains_plumbing_is_folded_away(telemetry, recordings):
 def test_a_chain_that_the_program_named_is_a_run(streamed, telemetry, recordings):
     chain = answering_chain().with_config(run_name="faq")
     assert "".join(chain.stream("refunds") if streamed else chain.invoke("refunds")) == "Hello."
-    assert tree(recordings.run) == [("faq", None), ("Library", "faq"), (GPT, "faq")]
+    assert tree(recordings.run) == [("faq", None), ("Library", "faq"), ("Library.retrieve", "Library"), (GPT, "faq")]
 
 
 @pytest.mark.parametrize("runnable", [answering_chain, gpt, lambda: gpt().with_retry()])

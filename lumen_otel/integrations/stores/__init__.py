@@ -1,0 +1,1 @@
+"""Libraries' retrievers, memories and session stores, whose methods are treated as recorded functions."""

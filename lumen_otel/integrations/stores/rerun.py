@@ -1,0 +1,142 @@
+"""What becomes of a store's reads and writes in a replay, a fork or a resume."""
+
+from __future__ import annotations
+
+import copy
+from functools import cached_property
+from typing import Any
+from weakref import WeakKeyDictionary, proxy
+
+from lumen_otel.core.model import attributes as names
+from lumen_otel.integrations.stores.calls import Conversation, Steps, StoreCall, Work
+from lumen_otel.recording.outside import is_admitted
+from lumen_otel.recording.recorder import Recorder
+from lumen_otel.recording.step_requests import RecordedResponse
+from lumen_otel.replay.allow import Allowed
+from lumen_otel.replay.gate import ReplayGate
+from lumen_otel.replay.plan import Notice
+
+_Key = tuple[type, str | int]
+_reruns: WeakKeyDictionary[ReplayGate, Rerun] = WeakKeyDictionary()
+
+
+class Rerun:
+    """A replay writes to no store, and a fork to no conversation. A resume makes only the writes that a store lacks.
+
+    A read that has no answer is made for real, under the seal, as a file's is.
+    """
+
+    def __init__(self, gate: ReplayGate) -> None:
+        self._gate = gate
+        self._mode = gate.plan.mode
+        self._allowed = Allowed(gate.plan.allow)
+        self._copies: dict[_Key, list[Any]] = {}  # of conversations, as the program has seen and changed them
+        self._is_behind: dict[_Key, bool] = {}  # whether a store lacked the first recorded write
+        self._unwritten: set[_Key] = set()  # stores that were spared a write which the recording does not have
+        self.has_skipped_indexing = False
+
+    @classmethod
+    def of(cls, recorder: Recorder) -> Rerun | None:
+        gate = next((gate for gate in recorder.gates if isinstance(gate, ReplayGate)), None)
+        if gate is None:
+            return None
+        return _reruns.get(gate) or _reruns.setdefault(gate, cls(proxy(gate)))
+
+    @cached_property
+    def _has_stores(self) -> bool:
+        """Whether the release that recorded it knew of stores. If not, they run, and their requests are answered."""
+        spans = (span for generation in self._gate.script.generations for run in generation.runs for span in run.spans)
+        return any(span.kind == "input" or names.IO_STORE in span.details or span.is_indexing for span in spans)
+
+    def skips_indexing(self) -> bool:
+        """Searches are answered, so a replay needs no index."""
+        skips = self._mode == "replay" and self._has_stores and not self._allowed.tool(names.INDEXING)
+        self.has_skipped_indexing |= skips
+        return skips
+
+    def check_is_indexed(self, search: str) -> None:
+        if self.has_skipped_indexing:
+            self._gate.stop(
+                f"The program calls {search}, which the recording has no answer for, and the replay has built no index."
+                f"\nTo build it, which writes to the vector store, add --allow {names.INDEXING}"
+            )
+
+    def answered(self, call: StoreCall, work: Work, served: RecordedResponse) -> Steps:
+        result = served.result()
+        if not call.is_write:
+            self._saw(call, result)
+            return result
+        key = _key(call)
+        if self._writes_for_real(call) and key not in self._is_behind:  # one in memory has died with its process
+            self._is_behind[key] = yield from call.store.lacks(call, self._copies.get(key))
+        self._change_copy(call)
+        return (yield work) if self._is_behind.get(key) else call.store.skipped(call, result)
+
+    def unanswered(self, call: StoreCall, work: Work) -> Steps:
+        is_allowed = self._is_allowed(call)
+        if not self._has_stores or (self._mode == "replay" and not is_allowed):
+            is_admitted.set(False)  # until the call ends
+        if not self._has_stores:
+            return (yield work)
+        if is_allowed:
+            self._gate.shared.notify(Notice("ran", f"ran {call.request.name}"))
+            return (yield work)
+        return (yield from self._write(call, work) if call.is_write else self._read(call, work))
+
+    def _is_allowed(self, call: StoreCall) -> bool:
+        recorded = call.request.recorded
+        is_named = recorded is not None and f"io:{recorded.span_id[:8]}" in self._gate.plan.allow
+        return is_named or self._allowed.tool(call.request.target)
+
+    def _writes_for_real(self, call: StoreCall) -> bool:
+        return self._mode == "resume" or (self._mode == "fork" and not isinstance(call.store, Conversation))
+
+    def _write(self, call: StoreCall, work: Work) -> Steps:
+        store, key = call.store, _key(call)
+        if self._writes_for_real(call):
+            is_made = False
+            if call.was_cut_short and self._mode == "resume" and not self._is_behind.get(key):
+                is_made = not (yield from store.lacks(call, self._copies.get(key)))
+            result = self._change_copy(call)
+            return store.skipped(call, result) if is_made else (yield work)
+        if not isinstance(store, Conversation):
+            self._unwritten.add(key)
+        elif key not in self._copies and self._mode == "fork":
+            self._copies[key] = list((yield lambda: store.read(call)))
+        return store.skipped(call, self._change_copy(call))
+
+    def _read(self, call: StoreCall, work: Work) -> Steps:
+        store, key, recorded = call.store, _key(call), call.request.recorded
+        if store.holds == "index":
+            self.check_is_indexed(call.request.name)
+        if key in self._unwritten:
+            self._gate.stop(
+                f"The program calls {call.request.name}, which the recording has no answer for, after a write that the "
+                f"replay did not make.\nTo read and write for real, add --allow '{store.name}.*'"
+            )
+        if not isinstance(store, Conversation) or (self._mode == "resume" and recorded is None):
+            return (yield work)
+        limit = store.limit(call)
+        if key in self._copies and not self._is_behind.get(key):
+            items = self._copies[key]
+            return copy.deepcopy(items if limit is None else items[max(len(items) - limit, 0) :])
+        result = yield work
+        if recorded is not None and limit is None:  # its answer was masked or too large, and the store has grown since
+            result = result[: recorded.details.get(names.IO_ITEMS)]
+        self._saw(call, result)
+        return result
+
+    def _saw(self, call: StoreCall, result: Any) -> None:
+        if isinstance(call.store, Conversation):
+            key = _key(call)
+            if key not in self._copies or call.store.limit(call) is None:
+                self._copies[key] = copy.deepcopy(list(result))
+
+    def _change_copy(self, call: StoreCall) -> Any:
+        items = self._copies.get(_key(call))
+        return call.store.change(call, items) if isinstance(call.store, Conversation) and items is not None else None
+
+
+def _key(call: StoreCall) -> _Key:
+    """A program may open the same conversation anew for each turn."""
+    return type(call.instance), repr(call.identity) if call.identity else id(call.instance)
