@@ -64,6 +64,7 @@ class Script:
             raise ReplayError(f"Run {self.name} {reason.format(replay=self.command('replay'), command=plan.command)}")
         # LangChain models that turned out to call an SDK, or another model. They run again, and that call is served.
         self.delegating: set[str] = set()
+        self.recorded_paths: dict[str, str] = {}  # by the temporary path that this process got in its place
         self._check_undamaged(runs)
         self._cutoff_ns = self._fork_point()
         # By time, not by run: an implicit run goes on around the `trace()` blocks of its script.

@@ -82,7 +82,9 @@ def test_every_seeded_mutation_is_caught_at_its_step_and_field(record, provider)
     steps, history = [], [{"role": "system", "content": "Be careful. " * 30}]
     for turn in range(4):
         history.append({"role": "user", "content": f"Question {turn}"})
-        steps.append({"model": GPT, "messages": history, "tools": tools, "temperature": 0.5, "store": False, "seed": 7})
+        steps.append(
+            {"model": GPT, "messages": history, "tools": tools, "temperature": 0.5, "logprobs": False, "seed": 7}
+        )
         steps[-1] = copy.deepcopy(steps[-1])
         steps.append({"order": f"A{turn}", "options": {"depth": 2, "fields": ["price", "state"]}})
     client = openai.OpenAI()

@@ -70,6 +70,7 @@ class Dialect(ABC):
 
     shapes: tuple[tuple[str, ...], ...] = ()  # fields that together mark a body as this API's, if not model and input
     known_fields: frozenset[str]  # every string in any other field is stored as a keyed hash
+    label_fields: frozenset[str] = frozenset()  # they only route or label it, so a replay lets them differ
     history_field: str | None = None  # the list that grows with each turn, whose items are stored once
     system_fields: tuple[str, ...] = ()
     prompt_fields: tuple[str, ...] = ()  # the input, where it is not a history

@@ -36,3 +36,11 @@ output_dtype prompt_logprobs search_settings top_prompt_logprobs watermarking
 # Recordings of release 0.1 hold only hashes of these, which a replay must allow for.
 ONCE_UNKNOWN: frozenset[str] = frozenset(_OF_GROQ_MISTRAL_AND_VOYAGE.split())
 KNOWN_FIELDS: frozenset[str] = frozenset((_OF_THE_SDKS + _OF_COMPATIBLE_PROVIDERS).split()) | ONCE_UNKNOWN
+
+# What gateways and compatible providers take on top of either API, to attribute or route a request.
+GATEWAY_LABELS: frozenset[str] = frozenset(
+    """
+    cache_salt correlation_id litellm_call_id litellm_metadata litellm_session_id litellm_trace_id metadata priority
+    provider request_id route session_id tags trace trace_id user user_id
+    """.split()  # noqa: SIM905
+)

@@ -56,6 +56,7 @@ class _Agents(Generic):
 
     provider = "mistral_ai"
     known_fields = KNOWN_FIELDS | {"agent_id"}
+    label_fields = frozenset({"metadata", "prompt_cache_key", "service_tier"})
     history_field = "messages"
     has_bare_items = False
     must_answer = True

@@ -28,6 +28,7 @@ context dimensions format height images input keep_alive logprobs messages model
 suffix system template think tools top_logprobs truncate width
 """
 _FIELDS = frozenset(_OF_OLLAMA.split())
+_LABEL_FIELDS = frozenset({"keep_alive", "user"})
 _TELLING_FIELDS = ("keep_alive", "think")
 _SETTINGS = ("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
 _NO_INFERENCE = ("load", "unload")  # the reasons given for a request that only moves a model in or out of memory
@@ -38,6 +39,7 @@ class _Generation(Dialect):
 
     provider = "ollama"
     known_fields = KNOWN_FIELDS | _FIELDS  # clients pass OpenAI's parameters too, which the server ignores
+    label_fields = _LABEL_FIELDS
     finish_reasons = MappingProxyType(dict.fromkeys(_NO_INFERENCE, "stop"))
     last_event_hints = ('"done":true', '"done": true', '"error"')
     schema_fields = ("tools", "format")
@@ -114,6 +116,7 @@ class _Generate(_Generation):
 
 
 class _Embeddings(Embeddings):
+    label_fields = _LABEL_FIELDS
     provider = "ollama"
     known_fields = KNOWN_FIELDS | _FIELDS
 

@@ -20,6 +20,7 @@ from lumen_otel.recording.program import program_digest
 from lumen_otel.recording.step_requests import StepRequest, ToolRequest
 from lumen_otel.replay.canonical_request import canonical_request
 from lumen_otel.replay.entry import Entry
+from lumen_otel.replay.match.incidental import Incidental
 from lumen_otel.replay.match.objects import holds_objects, reconciled, reconciled_value
 from lumen_otel.replay.match.tolerance import Tolerance
 from lumen_otel.replay.plan import SharedState
@@ -30,6 +31,7 @@ from lumen_otel.storage.requests.volatile import VOLATILE
 
 _RUNS_COMPARED = 20
 _STEPS_COMPARED = 50
+_STEPS_RESTATED = 200
 
 
 class Match(NamedTuple):
@@ -55,8 +57,10 @@ class Matcher:
         self._exact = normaliser((), has_mask_key=has_key)
         self.loose = normaliser((*plan.ignore, *(() if plan.strict else VOLATILE)), has_mask_key=has_key)
         self._tolerance = Tolerance(script)
-        loosely = MatchRule(self.loose, self._tolerance.without_own_call_ids)
-        self._ways = [MatchRule(None), MatchRule(self._exact), loosely]
+        loosely = MatchRule(self.loose, self._tolerance.without_own_call_ids, compares_labels=False)
+        # Labels still tell apart two users who ask alike.
+        self._ways = [MatchRule(None), MatchRule(self._exact), MatchRule(self._exact, compares_labels=False), loosely]
+        self._incidental = Incidental(self.loose, script.recorded_paths, is_strict=plan.strict)
         self.likeness = cache(lambda entry: self._ways[-1].key(entry.asked()))  # equal for steps that ask alike
         self._tolerated: dict[bytes, Entry] = {}  # by what each really asked
         self._indexes: dict[MatchRule, dict[bytes, deque[Entry]]] = {}
@@ -102,6 +106,7 @@ class Matcher:
         """Whether two encoded values differ only in what is tolerated."""
         loosely = MatchRule(self.loose)
         live, _ = reconciled_value(recorded, self._masker.value(live))
+        live = self._incidental.part(recorded, live)
         then, now = (RequestKey("", {"": side}, None, ()) for side in (recorded, live))
         return loosely.key(then) == loosely.key(now) and self._tolerance.allows(then, now)
 
@@ -112,15 +117,20 @@ class Matcher:
     def differences(self, recorded: RequestKey, live: RequestKey) -> Iterator[Difference]:
         """Those that are never tolerated."""
         rewrite = self._tolerance.without_own_call_ids
-        then, now = (side._replace(history=[*map(rewrite, side.history)]) for side in (recorded, live))
+        sides = (recorded, self._incidental.restated(recorded, live) or live)
+        then, now = (side.without_labels()._replace(history=[*map(rewrite, side.history)]) for side in sides)
         return differences(then, now, self.loose)
+
+    def _first_difference(self, recorded: RequestKey, live: RequestKey) -> Difference | None:
+        """Tolerated or not."""
+        return next(differences(recorded.without_labels(), live.without_labels(), self._exact), None)
 
     def differences_from(self, entry: Entry, asked: RequestKey) -> Iterator[Difference]:
         """For a request that did not match it. If only times and ids differ, the first of those was not tolerated."""
         recorded = entry.asked()
         live = canonical_request(asked, with_model="model" in recorded.fields) if entry.is_reconstructed else asked
         differing = self.differences(recorded, live)
-        if first := next(differing, None) or next(differences(recorded, live, self._exact), None):
+        if first := next(differing, None) or self._first_difference(recorded, live):
             yield first
             yield from differing
 
@@ -152,6 +162,7 @@ class Matcher:
             match = self._claim_without_ignored(asked, is_eligible)
         if match is None and holds_objects(asked):
             match = self._claim_reconciled(asked, is_eligible)
+        match = match or self._claim_restated(asked, is_eligible)
         if self._script.has_reconstructed and not self.is_delegating(asked):
             for with_model in (True, False):  # some instrumentors record only the model that answered
                 match = match or self._claim(canonical_request(asked, with_model=with_model), is_eligible)
@@ -165,8 +176,7 @@ class Matcher:
             if entry.span.name == tool and entry.span.span_id not in self.taken:
                 recorded = {name: value for name, value in entry.asked().fields.items() if name in ignored}
                 if match := self._claim(asked._replace(fields={**asked.fields, **recorded}), is_eligible):
-                    difference = next(differences(match.entry.asked(), asked, self._exact), None)
-                    return match._replace(tolerated=difference)
+                    return match._replace(tolerated=self._first_difference(match.entry.asked(), asked))
         return None
 
     def _claim_reconciled(self, asked: RequestKey, is_eligible: Callable[[Entry], bool]) -> Match | None:
@@ -175,6 +185,15 @@ class Matcher:
             alike = reconciled(entry.asked(), asked) if is_waiting else None
             if alike and (match := self._claim(alike.asked, is_eligible)):
                 return match._replace(uncompared=alike.uncompared)
+        return None
+
+    def _claim_restated(self, asked: RequestKey, is_eligible: Callable[[Entry], bool]) -> Match | None:
+        untaken = [entry for entry in self.entries if entry.span.span_id not in self.taken]
+        own = (entry for entry in untaken[_STEPS_RESTATED:] if entry.is_own)
+        for entry in (*untaken[:_STEPS_RESTATED], *islice(own, _STEPS_RESTATED)):
+            restated = self._incidental.restated(entry.asked(), asked)
+            if restated and restated != asked and (match := self._claim(restated, is_eligible)):
+                return match._replace(tolerated=self._first_difference(match.entry.asked(), asked))
         return None
 
     @cached_property
@@ -194,7 +213,7 @@ class Matcher:
             while entry := self._tolerance.choose(asked, filter(is_eligible, self._waiting(self._ways[-1], asked))):
                 if self.take(entry):
                     self._tolerated[self._ways[1].key(entry.asked())] = entry
-                    return Match(entry, next(differences(entry.asked(), asked, self._exact), None))
+                    return Match(entry, self._first_difference(entry.asked(), asked))
         return None
 
     def _waiting(self, way: MatchRule, asked: RequestKey) -> Iterator[Entry]:

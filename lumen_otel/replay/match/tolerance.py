@@ -91,7 +91,7 @@ class Tolerance:
         return {found for one in answers if one and one.body for found in UUID.findall(one.body.decode("latin-1"))}
 
     def _values(self, asked: RequestKey) -> frozenset[str]:
-        return frozenset[str]().union(*map(self._of_part, (*asked.fields.values(), *asked.history)))
+        return frozenset[str]().union(*map(self._of_part, (*asked.without_labels().fields.values(), *asked.history)))
 
     def _find(self, raw: bytes) -> frozenset[str]:
         found: set[str] = set()

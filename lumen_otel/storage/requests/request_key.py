@@ -37,6 +37,13 @@ class RequestKey(NamedTuple):
     def is_tool(self) -> bool:
         return self.api == _TOOL
 
+    def without_labels(self) -> RequestKey:
+        """Without the parameters that only route or label a model's request."""
+        labels = dialects.dialect_of(self.api).label_fields
+        if labels.isdisjoint(self.fields):
+            return self
+        return self._replace(fields={name: value for name, value in self.fields.items() if name not in labels})
+
     @classmethod
     def of(cls, exchange: Exchange, step_name: str) -> RequestKey:
         """A recorded step's. One whose content is missing asks for nothing."""
@@ -86,13 +93,21 @@ def _said_by_url(callee: HttpModel) -> tuple[str, dict[str, str]]:
 class MatchRule:
     """One way of telling that two requests are the same. Each distinct message is looked at once."""
 
-    def __init__(self, normalise: Callable[[Any], Any] | None, rewrite: Callable[[bytes], bytes] | None = None) -> None:
+    def __init__(
+        self,
+        normalise: Callable[[Any], Any] | None,
+        rewrite: Callable[[bytes], bytes] | None = None,
+        *,
+        compares_labels: bool = True,
+    ) -> None:
+        self._compares_labels = compares_labels
         self.normalise = normalise  # None: the very same bytes
         self._rewrite = rewrite  # of each message, before its values are normalised
         self._forms: dict[bytes, int] = {}
         self._numbers: dict[bytes, int] = {}
 
     def key(self, asked: RequestKey) -> bytes:
+        asked = asked if self._compares_labels else asked.without_labels()
         names = sorted(asked.fields)
         known = self._numbers.get
         history = asked.history if self._rewrite is None else map(self._rewrite, asked.history)

@@ -58,8 +58,13 @@ def is_made_up(value: str) -> bool:
         return False
 
 
+def earliest_reading() -> float:
+    """The earliest time that this process can have taken for the present."""
+    return _started - _SLACK_SECONDS
+
+
 def _is_now(seconds: float) -> bool:
-    return _started - _SLACK_SECONDS <= seconds <= time.time() + _SLACK_SECONDS
+    return earliest_reading() <= seconds <= time.time() + _SLACK_SECONDS
 
 
 def _shows_now(value: str, zone: tzinfo | None) -> bool:

@@ -11,6 +11,7 @@ from lumen_otel.core.dialects.anthropic import replies
 from lumen_otel.core.dialects.anthropic.bedrock import AlsoOnBedrock, InvokeModelStream
 from lumen_otel.core.dialects.aws import unwrap_counted_body
 from lumen_otel.core.dialects.generic import Generic
+from lumen_otel.core.dialects.known_fields import GATEWAY_LABELS
 from lumen_otel.core.dialects.lenient_json import Object, as_object, as_objects, loads
 from lumen_otel.core.dialects.reply import Reply
 from lumen_otel.core.dialects.request import Request
@@ -28,6 +29,13 @@ _ON_BEDROCK = InvokeModelStream()
 
 class _Anthropic(Generic):
     provider = "anthropic"
+    label_fields = GATEWAY_LABELS | {
+        "billing_policy",
+        "inference_geo",
+        "service_tier",
+        "user_profile_id",
+        "workspace_id",
+    }
     system_fields = ("system",)
 
     def amend_request(self, request: Request) -> None:

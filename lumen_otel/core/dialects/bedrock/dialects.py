@@ -64,6 +64,7 @@ _EVENTS, _CHUNKS = AwsEventStream(), aws.ChunkStream()
 
 class _Bedrock(aws.OnBedrock, Generic):
     provider = "aws.bedrock"
+    label_fields = frozenset({"performanceConfig", "projectIdentifier", "requestMetadata", "serviceTier"})
 
 
 class _Converse(_Bedrock):

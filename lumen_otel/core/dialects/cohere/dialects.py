@@ -30,12 +30,14 @@ citation_options documents frequency_penalty k logprobs max_tokens messages mode
 response_format safety_mode seed stop_sequences stream strict_tools temperature thinking tool_choice tools
 """
 _OF_EMBED = "embedding_types images input_type inputs max_tokens model output_dimension priority texts truncate"
+_LABEL_FIELDS = frozenset({"priority"})
 _TELLING_FIELDS = ("preamble", "prompt_truncation", "citation_quality", "force_single_step", "raw_prompting")
 _OWN_MODEL = r"(?i)(?:cohere|command|c4ai|(?:tiny-)?aya|north)\b"
 
 
 class _Generation(Generic):
     provider = "cohere"
+    label_fields = _LABEL_FIELDS
     finish_reasons = MappingProxyType(chat.FINISH_REASONS)
     must_answer = True
     schema_fields = ("tools", "response_format")
@@ -126,6 +128,7 @@ class _ChatV1(_Generate):
 
 class _Embed(Embeddings):
     provider = "cohere"
+    label_fields = _LABEL_FIELDS
     known_fields = frozenset(_OF_EMBED.split())
     prompt_fields = text_fields = ("texts", "inputs")
 
@@ -149,6 +152,7 @@ class _Embed(Embeddings):
 
 class _Rerank(Rerank):
     provider = "cohere"
+    label_fields = _LABEL_FIELDS
 
 
 def _names_own_model(request: Request) -> bool:

@@ -33,6 +33,7 @@ class Google(Dialect):
     key_headers = Dialect.key_headers | {b"x-goog-api-key"}
     key_parameters = frozenset({"key", "$key", "access_token"})
     kept_query = frozenset({"alt", "$alt", "stream", "last_event_id", "pageSize"})
+    label_fields = frozenset({"displayName", "display_name", "labels", "serviceTier", "service_tier", "store"})
     must_answer = False
 
     def __init__(self, api: str, *routes: Route) -> None:

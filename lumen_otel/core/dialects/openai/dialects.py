@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from lumen_otel.core.dialects import registry
 from lumen_otel.core.dialects.generic import Generic
+from lumen_otel.core.dialects.known_fields import GATEWAY_LABELS
 from lumen_otel.core.dialects.lenient_json import Object, as_object, as_objects, as_text, loads
 from lumen_otel.core.dialects.openai import batches, chat, responses
 from lumen_otel.core.dialects.reply import Reply
@@ -29,6 +30,10 @@ _MEDIA_HINTS = ("[DONE]", '"error"', ".completed", ".done")
 
 
 class _OpenAI(Generic):
+    label_fields = GATEWAY_LABELS | {
+        *("completion_window", "prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "routing_key"),
+        *("safety_identifier", "service_tier", "storage_routing", "store", "user_security_context"),
+    }
     collects_jobs = False
 
     def model_in(self, route_match: re.Match[str]) -> str | None:
