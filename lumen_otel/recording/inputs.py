@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping
 
 from opentelemetry.context import Context
@@ -81,6 +82,18 @@ class Input:
         ]
         place.destination.write(records)
         self._place, self._fields = place, {}
+
+    def amend(self, fields: Mapping[str, bytes]) -> None:
+        """Replace its fields, once it is stored. Any response must then be given again."""
+        if (place := self._place) is not None:
+            sent = sent_to(Attachment(self._api), self.span_id, 1, now_ns())
+            place.destination.write([SentWithContent(sent, stored_fields(place.destination.masker, fields), ())])
+
+    def copy_for_requests(self) -> tuple[Input, int]:
+        self._details = {**self._details, names.IO_AT_STARTUP: True}
+        spare = copy.copy(self)
+        spare.span_id = f"{_ids.generate_span_id():016x}"
+        return spare, sum(map(len, self._fields.values()))
 
     def respond(self, result: IoResult) -> None:
         """Add what the program made of it, such as a request's response, once it is stored. The last one stands."""

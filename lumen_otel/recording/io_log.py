@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
@@ -15,6 +16,8 @@ from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, Labels
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, MAX_IO_CALLS, ImplicitRun
 from lumen_otel.recording.open_span import CURRENT_KEY, OpenSpan
+from lumen_otel.recording.run_labels import RunLabels
+from lumen_otel.recording.units import UNIT_KEY, Unit, unit_in
 
 if TYPE_CHECKING:
     from lumen_otel.recording.destination import Destination
@@ -23,9 +26,10 @@ if TYPE_CHECKING:
 MAX_WAITING_CALLS = 1000
 MAX_WAITING_BYTES = 16 * 1024 * 1024
 MAX_BYTES_BETWEEN_STEPS = 256 * 1024 * 1024
+MAX_START_UP_CALLS = 100
+MAX_START_UP_BYTES = 512 * 1024
 _MOST_TARGETS_LEFT_OUT = 100
 _MOST_RUNS_COUNTED = 4096
-_REQUEST_KEY = otel_context.create_key("lumen-served-request")
 _SERVING = (otel_trace.SpanKind.SERVER, otel_trace.SpanKind.CONSUMER)
 
 
@@ -46,6 +50,15 @@ class Call(Protocol):
     def store_in(self, place: Place) -> None: ...
 
     def abandon(self) -> None: ...
+
+    def copy_for_requests(self) -> tuple[Call, int] | None:
+        """A copy with an id of its own, and its size, if it has ended. Both are marked as part of the start-up."""
+
+
+class StartUpCall(NamedTuple):
+    original: Call
+    spare: Call  # never stored, so that it can be copied again
+    size: int
 
 
 class _Recorder(Protocol):
@@ -101,45 +114,40 @@ class Room:
         self.waiting.clear()
 
 
-class _ServedRequest:
-    """Only its context holds it, so what waits in it is freed with the last task or thread that works on it."""
-
-    __slots__ = ("is_over", "log", "room")
-
-    def __init__(self, log: IoLog) -> None:
-        self.log = log  # a forked child has another
-        self.room: Room | None = None
-        self.is_over = False
-
-
 class IoLog:
     """I/O never begins a run, and never keeps one going.
 
     Outside any run it waits, unmasked and in memory, and joins the next run that its process or request begins.
     """
 
-    def __init__(self, recorder: _Recorder) -> None:
+    def __init__(self, recorder: _Recorder, parents_start_up: Sequence[StartUpCall] = ()) -> None:
         self._recorder = recorder
         self.lock = threading.RLock()
         self.unfinished: set[Call] = set()  # those whose start is on disk
         self.waiting: dict[int | None, Room] = {}  # by the trace of a server's request; None for the process's own
         self._latest_run: Place | None = None
         self._latest_is_a_requests = False
-        self._has_served = False
+        self._parents_start_up = parents_start_up  # of the process that forked this one
+        self.start_up: list[StartUpCall] | None = None  # until the first request
         self._allowances: dict[str, Allowance] = {}  # by trace
 
-    def serving(self) -> Context:
-        """The context for one of a server's requests, whose I/O then joins no run but its own."""
-        self._has_served = True
-        return otel_context.set_value(_REQUEST_KEY, _ServedRequest(self))
+    def end_start_up(self) -> None:
+        """The first request has come. Every request's run gets a copy of what came before, to be replayed alone."""
+        with contained("keeping the I/O of a server's start"), self.lock:
+            if self.start_up is None:
+                self.start_up = self.start_up_so_far()
 
-    def served(self, context: Context) -> None:
-        if (request := self._request_in(context)) is not None:
-            request.is_over = True
+    def start_up_so_far(self) -> list[StartUpCall]:
+        if self.start_up is not None:
+            return self.start_up
+        allowance = Allowance(MAX_START_UP_CALLS, MAX_START_UP_BYTES)
+        waiting = self.waiting[None].waiting if None in self.waiting else []
+        copied = (StartUpCall(call, *copy) for call in waiting if (copy := call.copy_for_requests()) is not None)
+        return [call for call in (*self._parents_start_up, *copied) if allowance.takes(call.size)]
 
-    def _request_in(self, context: Context) -> _ServedRequest | None:
-        request = context.get(_REQUEST_KEY)
-        return request if isinstance(request, _ServedRequest) and request.log is self else None
+    def unit_in(self, context: Context) -> Unit | None:
+        unit = unit_in(context)
+        return unit if unit is not None and unit.log is self else None
 
     @property
     def has_no_run(self) -> bool:
@@ -149,7 +157,7 @@ class IoLog:
     def turns_away(self, context: Context, target: str, *, is_safe: bool) -> bool:
         """A short cut for a process that makes no steps: true only if `room_for` would find no room."""
         room = self.waiting.get(None)
-        if room is None or room.allowance.calls_left > 0 or CURRENT_KEY in context or _REQUEST_KEY in context:
+        if room is None or room.allowance.calls_left > 0 or CURRENT_KEY in context or UNIT_KEY in context:
             return False
         return is_safe or (target in room.allowance.left_out and not self._recorder.open_spans)
 
@@ -167,9 +175,9 @@ class IoLog:
             return room
         if recorder.inherited is not None:
             return self._room_at(Place.under(recorder.inherited))
-        if (request := self._request_in(context)) is not None:
+        if (request := self.unit_in(context)) is not None:
             room = request.room = request.room or Room()
-            if request.is_over and room.place is not None and room.place.parent_id not in recorder.open_spans:
+            if request.ended_ns and room.place is not None and room.place.parent_id not in recorder.open_spans:
                 room = request.room = Room()  # a worker that it started goes on to serve others
             return room if room.place is None else self._room_at(room.place)
         root = recorder.implicit_run.open_root
@@ -215,7 +223,7 @@ class IoLog:
             room = self.waiting[key] = Room()
         return room
 
-    def run_is_at(self, span: OpenSpan) -> None:
+    def run_is_at(self, span: OpenSpan, context: Context | None = None) -> None:
         """A step or an outermost agent begins, so there is a run. `span` is the outermost of Lumen's spans there."""
         place = earlier = self._latest_run
         if place is None or place.parent_id != span.span_id:
@@ -225,16 +233,29 @@ class IoLog:
             self._latest_run = place
         if self._allowances:
             self._allowances.pop(place.trace_id, None)
-        request = self._request_in(otel_context.get_current()) if self._has_served else None
+        request = None if self.start_up is None else self.unit_in(context or otel_context.get_current())
         self._latest_is_a_requests = request is not None
         if self.waiting or request is not None:
             with contained("storing the I/O that came before a run"), self.lock:
-                if request is None or earlier is None:  # a server's first run has what it did at start-up
+                if request is not None and request.takes(place.trace_id):
+                    self._begin_units_run(request, place, is_the_first=earlier is None)
+                elif request is not None:
+                    request.update_input()
+                if request is None or earlier is None:  # a server's first run has all that it did before
                     self._store(None, place)
                 self._store(span.ids.trace_id, place)
                 if request is not None:
                     request.room = request.room or Room()
                     request.room.move_to(place)
+
+    def _begin_units_run(self, unit: Unit, place: Place, *, is_the_first: bool) -> None:
+        unit.runs = {**(unit.runs or {}), place.trace_id: RunLabels(place.trace_id)}
+        with contained("recording a run's input"):
+            unit.store_input(place)
+        comes_anyway = self.waiting[None].waiting if is_the_first and None in self.waiting else ()
+        for call in self.start_up or ():
+            if call.original not in comes_anyway and (copy := call.spare.copy_for_requests()) is not None:
+                copy[0].store_in(place)
 
     def _store(self, key: int | None, place: Place) -> None:
         if (room := self.waiting.pop(key, None)) is not None:

@@ -73,6 +73,7 @@ class Outcome(msgspec.Struct):
     call: ModelCall | None = None
     preview: str | None = None
     kind: SpanKind | None = None  # set when only the end shows what the span was
+    name: str | None = None  # or what it is called
     time_ns: int | None = None  # by `now_ns()`; None for now
     result: bytes | None = None  # a tool's, encoded, for the gates
 
@@ -96,7 +97,8 @@ class OpenSpan:
     """
 
     __slots__ = (
-        "_slots", "_unwritten", "clock", "destination", "gives_way_to", "has_child_processes", "ids", "is_provisional",
+        "_slots", "_unwritten", "clock", "destination", "gives_way_to", "has_child_processes", "ids", "is_a_units",
+        "is_provisional",
         "kind", "labels", "limits", "on_exit", "parent", "recorder", "refusal", "replayed", "span", "span_id", "start",
         "stopped_by", "totals", "trace_id",
     )  # fmt: skip
@@ -130,6 +132,7 @@ class OpenSpan:
         self.totals = RunningTotals()
         self.has_child_processes = False
         self.is_provisional = False  # a model step that gives way to any model step beneath it
+        self.is_a_units = False  # the root of a request or a task
         self.replayed = False
         self.refusal: StepRefusedError | None = None
         self.stopped_by: StepRefusedError | None = None
@@ -148,6 +151,11 @@ class OpenSpan:
     @property
     def is_open(self) -> bool:
         return self.recorder.open_spans.get(self.span_id) is self
+
+    @property
+    def is_never_current(self) -> bool:
+        """The root of an implicit run or of a unit of work, which no context holds."""
+        return self.kind == "process" or self.is_a_units
 
     @property
     def exports_content(self) -> bool:
@@ -251,6 +259,7 @@ class OpenSpan:
             failure=failure,
             preview=preview,
             kind=outcome.kind,
+            name=outcome.name,
             replayed=self.replayed,
         )
 

@@ -6,10 +6,11 @@ import copy
 import os
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from opentelemetry import context as otel_context
 from opentelemetry import trace as otel_trace
 from opentelemetry.context import Context
@@ -30,7 +31,7 @@ from lumen_otel.recording.foreign.tracker import ForeignSpans
 from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, ImplicitRun
-from lumen_otel.recording.io_log import IoLog
+from lumen_otel.recording.io_log import IoLog, StartUpCall
 from lumen_otel.recording.open_span import (
     CURRENT_KEY,
     CostCap,
@@ -42,6 +43,8 @@ from lumen_otel.recording.open_span import (
     span_in,
 )
 from lumen_otel.recording.otel_fast_path import SpanStarter, set_attributes
+from lumen_otel.recording.run_labels import Lead, RunLabels
+from lumen_otel.recording.units import Unit
 from lumen_otel.storage.journal.records import End, Note, Start
 from lumen_otel.storage.layout import file_version
 
@@ -111,12 +114,12 @@ class Recorder:
         self._begin_process()
         self.destination: Destination = self.destination_for(settings)
 
-    def _begin_process(self) -> None:
+    def _begin_process(self, parents_start_up: Sequence[StartUpCall] = ()) -> None:
         self.open_spans: dict[str, OpenSpan] = {}
         self._last_ended_root: tuple[Destination, str, str] | None = None  # with its trace id and span id
         self.counted = CountedSteps()
         self.foreign = ForeignSpans(self)
-        self.io = IoLog(self)
+        self.io = IoLog(self, parents_start_up)
         self.conversation: Conversation | None = None  # made when a model is first offered tools
         self.chores: set[Callable[[], None]] = set()  # done in the background, and before each step
         self._totals_lock = threading.RLock()
@@ -130,6 +133,10 @@ class Recorder:
             destination.prices_are_known = self.destination.prices_are_known
         self._destinations.append(destination)
         return destination
+
+    @property
+    def may_store_all_content(self) -> bool:
+        return all(one.settings.content_capture == "full" for one in self._destinations)
 
     def records_in(self, context: Context) -> bool:
         return self.is_automatic or span_in(context) is not None
@@ -148,17 +155,27 @@ class Recorder:
         preview: str | None = None,
         max_cost_usd: float | None = None,
         start_ns: int | None = None,
+        user: str | None = None,
+        is_a_job: bool = False,
     ) -> OpenSpan:
-        """Start a span. The caller has masked what it passes, labels aside, and calls `write()` next."""
+        """Start a span. The caller has masked what it passes, labels and `user` aside, and calls `write()` next.
+
+        `user` counts only where no label names one. `is_a_job` is for the program's own `trace()`.
+        """
         fork.catch_up()
         if self.finalised:
             self.run_finalisers()
         if self.chores and kind in STEP_KINDS:
             self._do_chores()
         context = in_force(otel_context.get_current() if context is None else context)
-        parent, above, context = self.place(kind, name, context)
+        goes_elsewhere = destination is not None and destination is not self.destination
+        parent, above, context = self.place(kind, name, context, is_a_job=is_a_job, goes_elsewhere=goes_elsewhere)
         destination = destination or (self.destination if parent is None else parent.destination)
+        unit = None if self.io.start_up is None else self.io.unit_in(context)
         labels = self.labels_under(parent, context, destination, labels)
+        if labels.user_id is None and (user or unit is not None):
+            earlier = None if unit is None else unit.labels_of(f"{above.trace_id:032x}")
+            labels = _with_user(labels, destination, user, earlier)
         clock = clock_of(above.trace_id) if parent is None else parent.clock
         start_ns = start_ns + clock.shift_ns if start_ns else clock.start_ns(self._has_step_in_flight)
         span = None
@@ -167,7 +184,7 @@ class Recorder:
             span = self.spans.start(span_name, context, above, _CLIENT_KINDS.get(kind, _INTERNAL), labelled, start_ns)
         opened = OpenSpan(self, destination, kind, _with_own_ids(span, above), parent, labels, clock=clock)
         if max_cost_usd is not None:
-            cap = CostCap(opened.span_id, max_cost_usd, is_outermost=parent is None)
+            cap = CostCap(opened.span_id, max_cost_usd, is_outermost=parent is None or parent.is_a_units)
             opened.limits = opened.limits._replace(caps=(*opened.limits.caps, cap))
         parent_id = None
         if parent is not None and parent.ids[1] == above[1]:
@@ -185,23 +202,38 @@ class Recorder:
                     ancestor.is_provisional = False
                     ancestor.note({names.COUNTED_BY: opened.span_id}, kind="span")
                     ancestor.write()
-            self.io.run_is_at(ancestor)
+            self.io.run_is_at(ancestor, context)
         self._opened(opened, start)
         if kind in STEP_KINDS and (within := context.get(WITHIN_KEY) or self.commands):
             opened.note({names.IN_COMMANDS: str(within)})
         if parent is None and (kind == "agent" or kind in STEP_KINDS):
-            self.io.run_is_at(opened)
+            self.io.run_is_at(opened, context)
+        elif kind == "agent" and parent is not None and parent.is_a_units:
+            self.io.run_is_at(parent, context)
+        if unit is not None and kind in STEP_KINDS and (run_labels := unit.labels_of(opened.trace_id)) is not None:
+            with contained("labelling a request's run"), self.io.lock:
+                opened.add(*run_labels.add_step(labels, self._leads_above(opened)))
         return opened
+
+    def _leads_above(self, step: OpenSpan) -> list[Lead]:
+        lineage = [span for span in step.lineage() if hasattr(span, "start")]  # not another process's
+        outermost = lineage[-1]
+        agents = [span for span in lineage if span.kind == "agent"]
+        leads = [
+            Lead(span.span, span.labels) for span in (*agents[-1:], *([outermost] if outermost.is_a_units else ()))
+        ]
+        above = outermost.start.parent_id
+        return leads if above is None else leads + self.foreign.leads_above(int(above, 16))
 
     def end(self, span: OpenSpan, outcome: Outcome) -> None:
         """Only the first end counts. A forked child ends none of its parent's spans."""
         fork.catch_up()
-        if self.conversation is not None and span.parent is None and self._is_the_root(span):
+        if self.conversation is not None and self._ends_its_run(span):
             self.conversation.run_ended(span.trace_id)
         if self.open_spans.pop(span.span_id, None) is None:
             return
         if span.parent is None:
-            self._last_ended_root = None if span.kind == "process" else (span.destination, span.trace_id, span.span_id)
+            self._last_ended_root = None if span.is_never_current else (span.destination, span.trace_id, span.span_id)
         if span.refusal is not None and self.metrics is not None:
             self.metrics.refused(span.refusal.rule, span.labels)
         end = span.end_record(outcome)
@@ -214,9 +246,10 @@ class Recorder:
                 self._end_exported(span.span, end, outcome)
                 self.was_active()
 
-    def _is_the_root(self, span: OpenSpan) -> bool:
-        """For one with no parent of Lumen's. Beneath another library's span, each step is such a one."""
-        above = span.start.parent_id
+    def _ends_its_run(self, span: OpenSpan) -> bool:
+        if (parent := span.parent) is not None:
+            return span.kind == "agent" and parent.is_a_units and not parent.is_open  # it outlived its request
+        above = span.start.parent_id  # beneath another library's span, each step has no parent of Lumen's
         return above is None or (span.kind == "agent" and int(above, 16) not in self.foreign.open)
 
     def _count(self, span: OpenSpan, end: End, outcome: Outcome) -> None:
@@ -247,7 +280,7 @@ class Recorder:
         inherited = labels_in(context)
         if self.inherited_labels is not NO_LABELS:
             inherited = self.inherited_labels.overlaid(inherited)
-        if parent is None or parent.kind == "process":  # any other parent has put its labels in the context
+        if parent is None or parent.is_never_current:  # any other parent has put its labels in the context
             defaults = self.default_labels.now(destination) if parent is None else parent.labels
             if defaults is not NO_LABELS:
                 inherited = defaults if inherited is NO_LABELS else defaults.overlaid(inherited)
@@ -256,7 +289,9 @@ class Recorder:
             labels = destination.masker.labels(labels)
         return labels
 
-    def place(self, kind: SpanKind, name: str, context: Context) -> tuple[OpenSpan | None, SpanContext, Context]:
+    def place(
+        self, kind: SpanKind, name: str, context: Context, *, is_a_job: bool = False, goes_elsewhere: bool = False
+    ) -> tuple[OpenSpan | None, SpanContext, Context]:
         """A new span's nearest ancestor among Lumen's spans, its parent's ids, and the context to start it in."""
         parent = span_in(context)
         if parent is not None and parent.recorder is not self:  # from before a replay began, or ended
@@ -272,10 +307,31 @@ class Recorder:
                 if above is not current.get_span_context():
                     context = otel_trace.set_span_in_context(NonRecordingSpan(above), context)
                 return parent, above, self.foreign.with_agent(above.span_id, context)
-        parent = parent or self.inherited or (None if kind == "agent" else self.implicit_run.root())
+        parent = parent or self.inherited
+        if parent is None and not goes_elsewhere and (unit := self.unit_in(context)) is not None:
+            parent = unit.parent_for(self, is_agent=kind == "agent", is_a_job=is_a_job)
+        parent = parent or (None if kind == "agent" else self.implicit_run.root())
         if parent is None:
             return None, otel_trace.INVALID_SPAN_CONTEXT, Context({**context, CURRENT_KEY: otel_trace.INVALID_SPAN})
         return parent, parent.ids, Context({**context, CURRENT_KEY: parent.span})
+
+    def unit_in(self, context: Context) -> Unit | None:
+        """The request or task in whose run a step with no parent would be."""
+        unit = self.io.unit_in(context)
+        return unit if unit is not None and self.is_automatic and not unit.has_lapsed else None
+
+    def begin_units_root(self, unit: Unit) -> OpenSpan:
+        """Like a server's span from another library, it is no agent, so the program's own agent names the run."""
+        clock, labels = RunClock(), self.default_labels.now(self.destination)
+        name, start_ns = self.destination.masker.name(unit.name()), unit.started_ns + clock.shift_ns
+        kind = otel_trace.SpanKind.CONSUMER if unit.kind == "task" else otel_trace.SpanKind.SERVER
+        span = self.spans.tracer.start_span(name, Context(), kind, labels.attributes(), start_time=start_ns)
+        span = _with_own_ids(span, otel_trace.INVALID_SPAN_CONTEXT)
+        root = OpenSpan(self, self.destination, "span", span, None, labels, clock=clock)
+        root.is_a_units = True
+        self._opened(root, Start(root.trace_id, root.span_id, None, "span", name, start_ns, name, {}, labels))
+        root.note({names.UNIT: unit.kind})
+        return root
 
     def begin_root(
         self, name: str, attributes: names.Attributes, trace_id: int | None, limits: LimitScope | None
@@ -400,7 +456,7 @@ class Recorder:
     def after_fork_in_child(self) -> None:
         self._background.reset()
         self.finalised.clear()
-        self._begin_process()
+        self._begin_process(self.io.start_up_so_far())
         self.implicit_run.after_fork()
         for destination in self._destinations:
             destination.after_fork()
@@ -424,6 +480,12 @@ class Recorder:
     def _resource(self) -> dict[str, Any]:
         resource = getattr(self.spans.tracer, "resource", None)
         return {} if resource is None else dict(resource.attributes)
+
+
+def _with_user(labels: Labels, destination: Destination, user: str | None, run: RunLabels | None) -> Labels:
+    """The model request's own, or else the one that earlier steps of a request's run have named."""
+    masked = destination.masker.labels(Labels(user_id=user)).user_id if user else run and run.user
+    return replace(labels, user_id=masked) if masked else labels
 
 
 def _with_own_ids(span: otel_trace.Span | None, above: SpanContext, trace_id: int | None = None) -> otel_trace.Span:

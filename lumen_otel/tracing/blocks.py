@@ -53,6 +53,7 @@ def begin_agent(labels: Labels, max_cost_usd: float | None = None) -> OpenSpan |
                 {names.OPERATION: "invoke_agent"},
                 labels=labels,
                 max_cost_usd=max_cost_usd,
+                is_a_job=True,
             )
             if max_cost_usd is not None:
                 enforce_limits(recorder, span.limits.caps)

@@ -30,6 +30,13 @@ class Request(msgspec.Struct, gc=False):
             value = as_object(value).get(name)
         return value
 
+    def user(self) -> str | None:
+        """Whom the program says that it is for."""
+        if self.fields.keys().isdisjoint(_USER_FIELDS):
+            return None
+        values = (self.value(path) for path in _USER_PATHS)
+        return next((name for value in values if (name := _name(str(value) if type(value) is int else value))), None)
+
     def first_message(self) -> Object:
         """Empty if there is no history, or if its first item is no object."""
         return as_object(loads(self.history[0])) if self.history else {}
@@ -44,6 +51,9 @@ class Request(msgspec.Struct, gc=False):
 
 _OUTPUT_TYPE_OF_FORMAT = {"text": "text", "json": "json", "json_object": "json", "json_schema": "json"}
 _MAX_NAME = 256
+# OpenAI's two, DeepSeek's and Anthropic's. Bedrock and Vertex AI have only labels of the program's choosing.
+_USER_PATHS = ("user", "safety_identifier", "user_id", "metadata.user_id", "requestMetadata.user_id", "labels.user_id")
+_USER_FIELDS = frozenset(path.partition(".")[0] for path in _USER_PATHS)
 
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _split_list = msgspec.json.Decoder(list[msgspec.Raw]).decode

@@ -238,8 +238,9 @@ class Run:
 
     @property
     def is_empty(self) -> bool:
-        """An implicit run in which nothing but I/O was recorded."""
-        return all(span.kind in IDLE_KINDS for span in self.spans) and not self.has_events
+        """An implicit run, or a request's, in which nothing but I/O was recorded."""
+        is_idle = all(span.kind in IDLE_KINDS or names.UNIT in span.details for span in self.spans)
+        return is_idle and not self.has_events
 
     @property
     def has_events(self) -> bool:

@@ -67,7 +67,7 @@ class RequestFields(Mapping[str, bytes]):
         port = "" if address.port is None or _is_loopback(address.host) else f":{address.port}"
         values: dict[str, Any] = {
             "url": f"{address.scheme}://{address.host}{port}{private.path_without_credentials(address.host, path)}",
-            "query": _by_name(
+            "query": by_name(
                 [one for one in private.parameters_of(query) if not private.is_credential_parameter(*one)]
             ),
             "headers": {name.decode(): headers[name].decode("latin-1") for name in _MATCHED_HEADERS if name in headers},
@@ -86,7 +86,7 @@ def _is_loopback(host: str) -> bool:
         return False
 
 
-def _by_name(parameters: list[tuple[str, str]]) -> dict[str, str | list[str]]:
+def by_name(parameters: list[tuple[str, str]]) -> dict[str, str | list[str]]:
     values: dict[str, list[str]] = {}
     for name, value in parameters:
         values.setdefault(name, []).append(value)
@@ -103,22 +103,26 @@ def _encoded_body(body: bytes | Form, content_type: str) -> bytes:
     if len(body) <= MAX_IO_BYTES and not boundary:
         try:
             text = body.decode()
-            if _is_json(text):
+            if is_json(text):
                 return body
             is_form = "x-www-form-urlencoded" in content_type and "=" in text
             if not is_form:
                 return to_json(text)
-            return to_json(_by_name([(name, _form_value(name, value)) for name, value in private.parameters_of(text)]))
+            return to_json(form_fields(text))
         except UnicodeDecodeError:
             pass
     return to_json(f"sha256:{hashlib.sha256(body).hexdigest()}")
+
+
+def form_fields(text: str) -> dict[str, str | list[str]]:
+    return by_name([(name, _form_value(name, value)) for name, value in private.parameters_of(text)])
 
 
 def _form_value(name: str, value: Any) -> Any:
     return HIDDEN if isinstance(value, str) and private.is_credential_parameter(name, value) else value
 
 
-def _is_json(text: str) -> bool:
+def is_json(text: str) -> bool:
     try:
         return isinstance(json.loads(text), dict | list)
     except (ValueError, RecursionError):
@@ -131,7 +135,7 @@ def for_storage(address: Address, sent: HeaderList, received: HeaderList, result
     is_encoded = any(name == b"content-encoding" for name, _ in received)
     headers, is_altered = dict(result.headers), False
     for name, raw in received:
-        if name.startswith(_DROPPED_HEADERS) or private.is_credential_header(name):
+        if name.startswith(_DROPPED_HEADERS) or private.is_credential(name, raw):
             continue
         if name == b"content-length" and is_encoded:
             continue

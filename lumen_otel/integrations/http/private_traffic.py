@@ -63,6 +63,7 @@ _SHORTEST_SECRET = 12  # a shorter value would be found in texts that have nothi
 
 _CREDENTIAL_HEADER = (
     r"auth(?!enticate)|cookie|token|secret|session|csrf|xsrf|password|signature|(api|subscription)-?key|-key$"
+    r"|jwt|credential|assertion|oidc|hmac|passphrase|client-(cert|principal$)"
 )
 _NOT_A_CREDENTIAL = r"page|next|cursor|continuation|sync|idempotency|limit"
 _CREDENTIAL_PARAMETER = (
@@ -138,6 +139,11 @@ def is_credential_header(name: bytes) -> bool:
     return re.search(_CREDENTIAL_HEADER, text) is not None and re.search(_NOT_A_CREDENTIAL, text) is None
 
 
+def is_credential(name: bytes, value: bytes) -> bool:
+    """A header, by its name or by its scheme."""
+    return is_credential_header(name) or value[:7].lower().startswith((b"bearer ", b"basic "))
+
+
 def is_credential_parameter(name: str, value: str) -> bool:
     if re.fullmatch(_CREDENTIAL_PARAMETER, name) or secrecy_of(name[-LONGEST_NAME:]) is Secrecy.ALWAYS:
         return True
@@ -184,7 +190,7 @@ def secrets_in(headers: Iterable[tuple[bytes, bytes]], query: str = "") -> list[
             found.update(cookie.partition(b"=")[2].strip(b'" ') for cookie in value.split(b";"))
         elif name == b"set-cookie":
             found.add(value.partition(b";")[0].partition(b"=")[2].strip(b'" '))
-        elif is_credential_header(name) and b"session-id" not in name:  # an id, which the body is likely to name
+        elif is_credential(name, value) and b"session-id" not in name:  # an id, which the body is likely to name
             found.add(value.rpartition(b" ")[2])
     return sorted((secret for secret in found if len(secret) >= _SHORTEST_SECRET), key=len, reverse=True)
 

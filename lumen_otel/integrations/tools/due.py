@@ -121,6 +121,8 @@ class DueCalls:
         ids = otel_trace.get_current_span(context).get_span_context()
         if ids.is_valid:
             return f"{ids.trace_id:032x}"
+        if (unit := self._recorder.unit_in(context)) is not None:
+            return None if unit.root is None else unit.root.trace_id
         return self.implicit_run
 
     def claim(self, tools: Collection[str], arguments: Mapping[str, Any], context: Context) -> DueCall | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from msgspec.structs import replace
 from opentelemetry import context as otel_context
@@ -21,6 +21,7 @@ from lumen_otel.core.system.clock import clock_of, from_wall, now_ns
 from lumen_otel.core.system.lru import LRU
 from lumen_otel.recording.open_span import LABELS_KEY, labels_in, span_in
 from lumen_otel.recording.otel_compat import replace_attributes
+from lumen_otel.recording.run_labels import Lead
 from lumen_otel.storage.journal.records import End, Note, Record, Settled, Start
 from lumen_otel.storage.journal.writer import SentWithContent
 
@@ -155,6 +156,15 @@ class ForeignSpans:
                 # Whether a model span is a step of its own shows only when it ends.
                 starts.append(self._start(foreign, destination, "span" if kind == "llm" or foreign.wrapped else kind))
         return starts[::-1]
+
+    def leads_above(self, span_id: int) -> list[Lead]:
+        """The outermost span, and any agent, of which one names the run."""
+        above = [*self._ancestors(span_id)]
+        agents = [one for one in above if conventions.kind_of(one.span.attributes or {}) == "agent"]
+        return [
+            Lead(cast("Span", one.span), self._labels(one, one.destination or self._recorder.destination))
+            for one in (*above[-1:], *agents[-1:])
+        ]
 
     def ended(self, span: ReadableSpan) -> None:
         foreign = self.open.pop(span.context.span_id, None)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import hashlib
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -258,6 +259,15 @@ class IoCall:
             with contained("ending I/O that was left open"):
                 self.on_exit()
         self.finish(self._result or IoResult(complete=False))
+
+    def copy_for_requests(self) -> tuple[IoCall, int] | None:
+        self._details = {**self._details, names.IO_AT_STARTUP: True}
+        if not self._end_ns:
+            return None
+        spare, result = copy.copy(self), self._answer or self._result
+        spare.span_id = f"{_ids.generate_span_id():016x}"
+        sizes = () if result is None else map(len, (result.body or b"", *result.effects.values()))
+        return spare, self.request.size + sum(sizes)
 
     def store_in(self, place: Place) -> None:
         """For the log, with its lock."""

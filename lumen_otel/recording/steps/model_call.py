@@ -178,6 +178,7 @@ class ProviderCall:
             attributes,
             context=self.context,
             exported=endpoint.billable,
+            user=request.user(),
         )
         span.on_exit, span.is_provisional = self._finish, self._is_provisional
         if endpoint.billable:

@@ -8,6 +8,7 @@ from operator import attrgetter
 from msgspec.structs import replace
 
 from lumen_otel.core.model import attributes as names
+from lumen_otel.core.model import conventions
 from lumen_otel.core.model.run import ModelCall, Run, Span
 from lumen_otel.storage.journal.records import End, Logged, Note, Settled, SpanRecord, Start
 from lumen_otel.storage.layout import writer_of
@@ -103,6 +104,8 @@ class RunBuilder:
 
 
 def _noted(span: Span, note: Note) -> Span:
+    if names.RELABELLED in note.details:
+        return replace(span, labels=conventions.labels(note.details))
     return replace(span, kind=note.kind or span.kind, details={**span.details, **note.details})
 
 

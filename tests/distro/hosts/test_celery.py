@@ -63,10 +63,11 @@ def test_recycled_and_stopped_workers_finish_their_runs_and_export_them(
     assert (worker.returncode, "lumen:" in log.read_text()) == (0, False)
     runs = recordings.runs
     assert [(run.agent_id, run.status) for run in runs] == [
-        ("celery", "completed"),
+        ("agent.plain", "completed"),
         ("recycled", "completed"),
         ("too slow", "failed"),
         ("during shutdown", "completed"),
     ]
     assert [run.steps[0].cost_usd for run in runs] == [pytest.approx(GPT_COST)] * 2 + [None, pytest.approx(GPT_COST)]
-    assert sorted(span.span_id.hex() for span in collector.spans) == sorted(s.span_id for r in runs for s in r.spans)
+    recorded = [span.span_id for run in runs for span in run.spans if span.kind != "input"]
+    assert sorted(span.span_id.hex() for span in collector.spans) == sorted(recorded)

@@ -1,0 +1,239 @@
+"""Make each call of a WSGI app a unit of work, until its response is closed."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import wrapt
+from opentelemetry import context as otel_context
+
+from lumen_otel.distro.hosts.served_request import Body, Route, ServedRequest, header_list, route_of
+from lumen_otel.recording import current
+from lumen_otel.recording.io_log import IoLog
+from lumen_otel.recording.open_span import restore
+
+if TYPE_CHECKING:
+    from lumen_otel.integrations.http.served_content import Head
+
+Environ = dict[str, Any]
+
+
+def serve_wsgi(app: Callable[..., Any], environ: Environ, start_response: Callable[..., Any]) -> Any:
+    if (recorder := current.recorder) is None:
+        return app(environ, start_response)
+    request = _Request(recorder.io, environ, start_response)
+    try:
+        result = request.within(app, environ, request.start_response)
+    except BaseException:
+        request.end()
+        raise
+    if type(result) is list or type(result) is tuple:
+        for chunk in result:
+            request.response_body.add(chunk)
+    elif _is_a_file(result, environ):
+        request.response_body.leave_out("it was a file")
+    else:
+        return (_SizedResponse if hasattr(result, "__len__") else _Response)(request, result)
+    request.answered()
+    request.end()
+    return result
+
+
+def _is_a_file(result: object, environ: Environ) -> bool:
+    """The server sends these in a way of its own, if it gets the very object. uWSGI's wrapper is the file itself."""
+    wrapper = environ.get("wsgi.file_wrapper")
+    if isinstance(wrapper, type):
+        return isinstance(result, wrapper)
+    return wrapper is not None and hasattr(result, "read")
+
+
+class _Request(ServedRequest):
+    response_body: Body
+    _framework_request: Any = None
+
+    def __init__(self, log: IoLog, environ: Environ, start_response: Callable[..., Any]) -> None:
+        super().__init__(log)
+        self._given = environ.copy()  # middleware changes it
+        self._environ = environ
+        self._start_response: Any = start_response
+        self._context: Any = self.context()
+        self.response_body = Body()
+        has_no_body = environ.get("REQUEST_METHOD") in ("GET", "HEAD") and not environ.get("CONTENT_LENGTH")
+        if not has_no_body and "wsgi.input" in environ:
+            self.request_body = Body()
+            environ["wsgi.input"] = _Input(environ["wsgi.input"], self.request_body)
+
+    def within(self, function: Callable[..., Any], *args: Any) -> Any:
+        """A generator may yield inside a `trace()` block, so each call goes on in the context that the last left."""
+        token = otel_context.attach(self._context)
+        try:
+            return function(*args)
+        except StopIteration:
+            raise
+        except BaseException as error:
+            self.failed(error)
+            raise
+        finally:
+            self._context = otel_context.get_current()
+            restore(token)
+
+    def start_response(self, status: Any, headers: Any, *args: Any, **kwargs: Any) -> Any:
+        write = self._start_response(status, headers, *args, **kwargs)
+        if type(status) is str and status[:3].isdecimal():
+            self.response_status = int(status[:3])
+        if isinstance(headers, list):
+            self.response_headers = headers
+        self._framework_request = self._environ.get("werkzeug.request")  # Flask takes it out before it streams
+        if write is None:
+            return None
+        body = self.response_body
+
+        def write_and_keep(chunk: bytes) -> Any:
+            body.add(chunk)
+            return write(chunk)
+
+        return write_and_keep
+
+    def find_route(self) -> Route | None:
+        environ = self._environ
+        request, prefix = environ.get("werkzeug.request") or self._framework_request, environ.get("SCRIPT_NAME", "")
+        if (rule := getattr(request, "url_rule", None)) is not None:
+            return route_of(rule.rule, getattr(request, "view_args", None) or {}, prefix)
+        if (route := environ.get("bottle.route")) is not None:
+            return route_of(route.rule, environ.get("route.url_args", {}), prefix)
+        return None if self.rule is None else route_of(*self.rule, prefix)
+
+    def head(self) -> Head:
+        from lumen_otel.integrations.http.served_content import Head
+
+        def text(name: str) -> str:
+            return str(environ.get(name, "")).encode("latin-1", "replace").decode(errors="replace")
+
+        environ = self._given
+        headers = {
+            name.removeprefix("HTTP_").replace("_", "-"): str(value)
+            for name, value in environ.items()
+            if name.startswith("HTTP_") or (name == "CONTENT_TYPE" and value)
+        }
+        root_path = text("SCRIPT_NAME")
+        return Head(
+            method=text("REQUEST_METHOD"),
+            scheme=text("wsgi.url_scheme"),
+            path=root_path + text("PATH_INFO"),
+            root_path=root_path,
+            query=text("QUERY_STRING"),
+            headers=header_list(headers.items()),
+        )
+
+    def end(self) -> None:
+        super().end()
+        self._context = self._start_response = None  # the context holds this, and the collector should have no work
+
+
+class _Input(wrapt.ObjectProxy):  # type: ignore[type-arg]
+    """`wsgi.input`, which keeps what the app reads."""
+
+    def __init__(self, stream: object, body: Body) -> None:
+        super().__init__(stream)
+        self._self_body = body
+        self._self_position = 0
+
+    def _keep(self, data: Any) -> Any:
+        if isinstance(data, bytes):
+            body, start = self._self_body, self._self_position
+            self._self_position += len(data)
+            if start > body.size and data and body.lack is None:
+                body.leave_out("the app skipped part of it")
+            body.add(data[body.size - start :])  # what was read before a seek is there already
+        return data
+
+    def read(self, *args: Any, **kwargs: Any) -> Any:
+        return self._keep(self.__wrapped__.read(*args, **kwargs))
+
+    def readline(self, *args: Any, **kwargs: Any) -> Any:
+        return self._keep(self.__wrapped__.readline(*args, **kwargs))
+
+    def readlines(self, *args: Any, **kwargs: Any) -> Any:
+        return [self._keep(line) for line in self.__wrapped__.readlines(*args, **kwargs)]
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(self._keep, self.__wrapped__)
+
+    def __next__(self) -> Any:
+        return self._keep(next(self.__wrapped__))
+
+    def __enter__(self) -> _Input:
+        self.__wrapped__.__enter__()
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        """Frameworks ask whether a stream has these, so it has them only if the server's does."""
+        found = getattr(self.__wrapped__, name)
+        if name not in ("readinto", "readinto1", "read1", "seek"):
+            return found
+
+        def method(*args: Any) -> Any:
+            result = found(*args)
+            if name == "seek":
+                self._self_position = self.__wrapped__.tell()
+            elif name == "read1":
+                self._keep(result)
+            elif result:
+                self._keep(bytes(memoryview(args[0]).cast("B")[:result]))
+            return result
+
+        return method
+
+
+class _Response:
+    """The app's iterable. Its steps may be made while it is read, or closed."""
+
+    __slots__ = ("_iterator", "_request", "_result")
+
+    def __init__(self, request: _Request, result: Any) -> None:
+        self._request = request
+        self._result = result
+        self._iterator: Iterator[bytes] | None = None
+
+    def __iter__(self) -> _Response:
+        return self
+
+    def __next__(self) -> bytes:
+        request = self._request
+        if request.ended_ns:
+            return next(self._iterator or iter(()))
+        try:
+            chunk: bytes = request.within(self._next)
+        except StopIteration:
+            request.answered()
+            if not hasattr(self._result, "close"):
+                request.end()
+            raise
+        request.response_body.add(chunk)
+        return chunk
+
+    def _next(self) -> bytes:
+        if self._iterator is None:
+            self._iterator = iter(self._result)
+        return next(self._iterator)
+
+    def close(self) -> None:
+        request, close = self._request, getattr(self._result, "close", None)
+        try:
+            if close is not None:
+                close() if request.ended_ns else request.within(close)
+        finally:
+            request.end()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._result, name)
+
+
+class _SizedResponse(_Response):
+    """Servers give a response of one chunk its Content-Length."""
+
+    __slots__ = ()
+
+    def __len__(self) -> int:
+        return len(self._result)
