@@ -22,6 +22,7 @@ from lumen_otel.recording.steps.attempt import Attempt, Target
 
 # Held for what a request does not bound, unless recent calls took more.
 OUTPUT_ALLOWANCE = 4096
+SHORT_ANSWER = 100  # what must have room, before any answer has been seen
 UNSEEN_INPUT_ALLOWANCE = 20_000
 AUDIO_ALLOWANCE_SECONDS = 600
 PAGE_ALLOWANCE = 100
@@ -148,7 +149,7 @@ class Forecaster:
         request, endpoint = forecast.attempt.request, forecast.attempt.target.endpoint
         seen = [*self._seen.get((forecast.model, forecast.is_open), ())]
         caution = 1 if seen else FIRST_CALL_FACTOR
-        unseen, outputs = zip(*seen or [_Seen(0, 0)], strict=True)
+        unseen, outputs = zip(*seen or [_Seen(0, SHORT_ANSWER)], strict=True)
         least_in = most_in = forecast.input_tokens + max(unseen)
         if forecast.is_open:
             least_in = forecast.input_tokens + min(unseen)

@@ -132,6 +132,13 @@ def test_a_call_with_no_maximum_is_usable_under_a_small_limit_and_overshoots_by_
     assert sum(costs[:-1]) < 0.002 < sum(costs)
 
 
+def test_a_first_call_with_no_maximum_needs_room_for_a_short_answer(limited, provider):
+    limited(max_cost_per_run=0.00005)  # enough for its input
+    with pytest.raises(BudgetExceededError):
+        ask(text="Hi.", max_tokens=None)
+    assert provider.requests == []
+
+
 def test_one_open_stream_with_no_maximum_does_not_stop_its_callers_next_call(limited, provider):
     limited(max_cost_per_run=0.002)
     with ask(max_tokens=None, stream=True):
