@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import re
 import sys
@@ -91,6 +92,12 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=
     @property
     def has_limits(self) -> bool:
         return self.tool_allowlist is not None or any(getattr(self, name) not in (None, (), {}) for name in LIMITS)
+
+    @property
+    def store_digest(self) -> str:
+        """Of the budget store's address, less any password."""
+        address = (self.budget_store or "").rpartition("@")[2].partition("?")[0]
+        return hashlib.sha256(ascii(address).encode()).hexdigest()[:16]
 
     @property
     def event_filter(self) -> EventFilter:

@@ -6,6 +6,7 @@ import hashlib
 import time
 from collections.abc import Sequence
 from datetime import datetime, timedelta, timezone
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from lumen_otel.core.config import Settings
@@ -14,12 +15,14 @@ from lumen_otel.core.model.run import Labels
 from lumen_otel.recording.program import program_name
 
 if TYPE_CHECKING:
+    from lumen_otel.core.redaction.masker import Masker
+    from lumen_otel.recording.destination import Destination
     from lumen_otel.recording.open_span import CostCap
 
 UNITS_PER_DOLLAR = 10**9
 _MOST_UNITS = 2 * 10**18  # twice the highest limit, and within 64 bits
 _KEEP_RUN_SECONDS = 7 * 86400
-_KEEP_PERIOD_SECONDS = 62 * 86400
+KEEP_PERIOD_SECONDS = 62 * 86400
 _LONGEST_NAME = 200
 
 
@@ -33,7 +36,7 @@ class Account(NamedTuple):
     scope: str  # run, trace, daily, monthly, user or agent
     limit: int
     period: str | None = None  # "2027-01", or "2027-01-31"; None for a run's
-    name: str | None = None  # of the user or agent
+    name: str | None = None  # of the user or agent, masked
 
     @property
     def counts_calls(self) -> bool:
@@ -42,7 +45,12 @@ class Account(NamedTuple):
     @property
     def keep_seconds(self) -> int:
         """How long after its last use the store may forget it."""
-        return _KEEP_RUN_SECONDS if self.period is None else _KEEP_PERIOD_SECONDS
+        return _KEEP_RUN_SECONDS if self.period is None else KEEP_PERIOD_SECONDS
+
+    @property
+    def local_key(self) -> str:
+        """By the name that this trace directory records, which a shared store may not go by."""
+        return self.key if self.period is None or self.name is None else account_key(self.period, self.scope, self.name)
 
     @property
     def setting(self) -> str:
@@ -77,39 +85,68 @@ def run_accounts(settings: Settings, origin_id: str, caps: Sequence[CostCap] = (
     return accounts
 
 
-def period_accounts(settings: Settings, labels: Labels) -> list[Account]:
+def period_accounts(destination: Destination, labels: Labels) -> list[Account]:
+    """`labels` are masked."""
+    settings, masker = destination.settings, destination.masker
     period = period_now(settings)
     accounts = [overall_account(settings, period)]
     if labels.user_id:
-        accounts.append(named_account(settings, period, "user", labels.user_id))
+        accounts.append(named_account(settings, masker, period, "user", labels.user_id))
     if settings.budget_usd_per_agent is not None or settings.agent_budgets:
-        accounts.append(named_account(settings, period, "agent", labels.agent or program_name()))
+        accounts.append(named_account(settings, masker, period, "agent", labels.agent or masker.name(program_name())))
     return [account for account in accounts if account is not None]
 
 
 def overall_account(settings: Settings, period: str) -> Account | None:
     if settings.budget_usd is None:
         return None
-    return Account(f"{period}/all", "budget_usd", settings.budget_period, units(settings.budget_usd), period)
+    key = account_key(period, "all", "")
+    return Account(key, "budget_usd", settings.budget_period, units(settings.budget_usd), period)
 
 
-def named_account(settings: Settings, period: str, scope: str, name: str) -> Account | None:
-    """`scope` is "user" or "agent"."""
-    rule, usd = f"{scope}_budgets", getattr(settings, f"{scope}_budgets").get(name)
+def named_account(settings: Settings, masker: Masker, period: str, scope: str, name: str) -> Account | None:
+    """`scope` is "user" or "agent", and `name` is masked."""
+    own, is_masked = getattr(settings, f"{scope}_budgets"), "[masked:" in name
+    rule, usd = f"{scope}_budgets", own.get(name)
+    if usd is None and is_masked and own:
+        usd = own.get(_names_by_placeholder(masker, tuple(own)).get(name))
     if usd is None:
         rule = f"budget_usd_per_{scope}"
         if (usd := getattr(settings, rule)) is None:
             return None
+    # Each trace directory has placeholders of its own, and a shared store must know the name from all of them.
+    digest = masker.name_digests.get(name) if is_masked and settings.budget_store else None
+    if digest is not None:
+        masker.name_digests.put(name, digest)
+    key = account_key(period, scope, name if digest is None else f"[masked:{scope}:{digest}]")
+    return Account(key, rule, scope, units(usd), period, _stored(name))
+
+
+@lru_cache(maxsize=8)
+def _names_by_placeholder(masker: Masker, names: tuple[str, ...]) -> dict[str, str]:
+    return {masker.text(name): name for name in names}
+
+
+def account_key(period: str, scope: str, name: str) -> str:
+    return f"{period}/all" if scope == "all" else f"{period}/{scope}/{_stored(name)}"
+
+
+def _stored(name: str) -> str:
     encoded = name.encode(errors="backslashreplace")
     stored = encoded.decode()
     if len(stored) > _LONGEST_NAME:
         stored = stored[: _LONGEST_NAME - 33] + "~" + hashlib.sha256(encoded).hexdigest()[:32]
-    return Account(f"{period}/{scope}/{stored}", rule, scope, units(usd), period, stored)
+    return stored
 
 
 def period_now(settings: Settings) -> str:
     """In UTC, so that every machine agrees."""
     return time.strftime("%Y-%m-%d" if settings.budget_period == "daily" else "%Y-%m", time.gmtime(time.time()))
+
+
+def period_start(period: str) -> datetime:
+    year, month, *day = map(int, period.split("-"))
+    return datetime(year, month, day[0] if day else 1, tzinfo=timezone.utc)
 
 
 def period_end(period: str) -> datetime:

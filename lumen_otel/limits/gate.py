@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import hashlib
 import sys
 from collections.abc import Generator
 from contextlib import suppress
@@ -92,7 +91,7 @@ class LimitsGate(Gate):
         if isinstance(request, ToolRequest):
             self._admit_tool(request)
         else:
-            yield from self._admit_call(request, accounts + period_accounts(settings, span.labels))
+            yield from self._admit_call(request, accounts + period_accounts(span.destination, span.labels))
         return None
 
     def answered(self, request: StepRequest, response: RecordedResponse) -> None:
@@ -134,14 +133,16 @@ class LimitsGate(Gate):
         if flight is None or flight.reservation is None:
             return None
         accounts = [account for account in flight.reservation.accounts if not account.counts_calls]
-        return Hold(_store_digest(span.destination.settings), [*accounts], flight.reservation.bounds.held)
+        return Hold(span.destination.settings.store_digest, [*accounts], flight.reservation.bounds.held)
 
     def settled(self, collector: OpenSpan, job: Job, call: ModelCall) -> None:
         """The job is charged to those who submitted it. What was presumed stays so until its whole cost is known."""
-        settings, hold = collector.destination.settings, job.hold
+        destination, hold = collector.destination, job.hold
+        settings = destination.settings
         if not job.was_submitted:
-            accounts = run_accounts(settings, *collector.limits) + period_accounts(settings, collector.labels)
-        elif hold is not None and hold.store == _store_digest(settings):
+            accounts = run_accounts(settings, *collector.limits) + period_accounts(destination, collector.labels)
+            self.reservations.open(destination, accounts)
+        elif hold is not None and hold.store == settings.store_digest:
             accounts = [Account(*fields) for fields in hold.accounts]
         else:
             return
@@ -168,14 +169,17 @@ class LimitsGate(Gate):
         settings = destination.settings
         accounts = run_accounts(settings, *(LimitScope(trace_id) if above is None else above.limits))
         charge = Charge(units(call.cost.usd or 0.0), calls=0 if is_counted else 1)
-        self.reservations.charge(settings, accounts + period_accounts(settings, by), charge, trace_id)
+        accounts += period_accounts(destination, by)
+        self.reservations.open(destination, accounts)
+        self.reservations.charge(settings, accounts, charge, trace_id)
 
     def unseen_connection(self, connection: UnseenConnection) -> None:
         if connection.is_in_a_model_call:
             return
-        if isinstance(settings := connection.settings, UnknownLimits):
+        if isinstance(settings := connection.destination.settings, UnknownLimits):
             raise refusals.unknown_limits(settings.problem)
-        if accounts := run_accounts(settings, *connection.limits) + period_accounts(settings, connection.labels):
+        budgets = period_accounts(connection.destination, connection.labels)
+        if accounts := run_accounts(settings, *connection.limits) + budgets:
             raise refusals.unseen_connection(accounts[0], connection.library, connection.host)
 
     def unchecked(self, activity: str) -> None:
@@ -266,12 +270,6 @@ def _list_against(tool: str, settings: Settings) -> str | None:
         return "tool_denylist"
     is_left_out = settings.tool_allowlist is not None and not matches_any(tool, settings.tool_allowlist)
     return "tool_allowlist" if is_left_out else None
-
-
-def _store_digest(settings: Settings) -> str:
-    """Of the budget store's address, less any password."""
-    address = (settings.budget_store or "").rpartition("@")[2].partition("?")[0]
-    return hashlib.sha256(ascii(address).encode()).hexdigest()[:16]
 
 
 def _check_context(span: OpenSpan, forecast: Forecast, share: float) -> None:

@@ -16,16 +16,20 @@ from lumen_otel.core import faults
 from lumen_otel.core.config import Settings
 from lumen_otel.core.system.event_loops import current_task, on_event_loop
 from lumen_otel.core.system.greenlets import current_thread, patched_by
+from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import BudgetExceededError
 from lumen_otel.limits import alerts, refusals
 from lumen_otel.limits.accounts import Account
+from lumen_otel.limits.earlier_spend import EarlierSpend, declaration
 from lumen_otel.limits.forecast import Bounds
 from lumen_otel.limits.ledger.base import Balance, Claim, Entry, Ledger, LedgerError
 from lumen_otel.limits.ledger.open import open_ledger
 from lumen_otel.limits.worker import LedgerWorker
+from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.step_requests import ModelRequest
 
 BLOCKED_LOOP_SECONDS = 2.0  # the longest wait of a synchronous call on an event loop's thread
+CATCH_UP_SECONDS = 60.0  # between looks for what processes without the budgets have spent
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.005, 0.1
 _MAX_BACKLOG = 10_000
 _MAX_DOUBTFUL_HOLDS = 100
@@ -74,6 +78,7 @@ class Reservations:
         self.worker = LedgerWorker(self._keep_up)
         self._live: dict[str, Reservation] = {}
         self._backlog: deque[Callable[[], bool]] = deque(maxlen=_MAX_BACKLOG)
+        self._opened: LRU[tuple[str, str], float] = LRU(10_000)  # by writer and key or period: until when that holds
         self._process, self._numbers = os.urandom(8).hex(), itertools.count()
 
     def reservation(self, request: ModelRequest, accounts: list[Account], bounds: Bounds, calls: int) -> Reservation:
@@ -137,6 +142,21 @@ class Reservations:
         may_be_cut_off = bool(span.destination.settings.budget_store and patched_by("threading"))
         self.worker.do(job, in_background=reservation.can_wait or may_be_cut_off or on_event_loop())
 
+    def open(self, destination: Destination, accounts: Sequence[Account]) -> None:
+        """Before a charge for a call that this process records, and did not reserve."""
+
+        def job() -> bool:
+            try:
+                self._open(destination, accounts)
+            except LedgerError:  # the charge reports it
+                if len(self._backlog) < _MAX_DOUBTFUL_HOLDS:
+                    self._backlog.append(job)
+                return False
+            return True
+
+        if accounts:
+            self.worker.do(job, in_background=on_event_loop())
+
     def charge(self, settings: Settings, accounts: Sequence[Account], charge: Charge, trace_id: str) -> None:
         """For a call that was not reserved."""
         if accounts:
@@ -156,8 +176,26 @@ class Reservations:
         place = settings.budget_store or settings.trace_dir
         return self._ledgers.get(place) or self._ledgers.setdefault(place, open_ledger(settings))
 
+    def _open(self, destination: Destination, accounts: Sequence[Account]) -> None:
+        """Bring the period's accounts up to date, and tell the ledger that this process counts its own calls."""
+        ledger, writer, now = self._ledger(destination.settings), destination.journal.writer, time.monotonic()
+
+        def when_due(key: str, action: Callable[[], object]) -> None:
+            if self._opened.get((writer, key), 0.0) <= now:
+                action()
+                self._opened.put((writer, key), now + CATCH_UP_SECONDS)
+
+        for account in accounts:
+            if account.period is not None:
+                declared = declaration(account, writer)
+                when_due(declared.key, partial(ledger.settle, "", [declared]))
+                when_due(account.period, partial(_add_earlier_spend, ledger, destination.settings, account.period))
+                if account.local_key != account.key:
+                    when_due(account.key, partial(_take_over_local_spend, ledger, account))
+
     def _try(self, reservation: Reservation, claims: list[Claim]) -> list[Balance] | None:
         self._retry_backlog()
+        self._open(reservation.span.destination, reservation.accounts)
         reservation.may_be_held = True
         balances = self._ledger(reservation.span.destination.settings).reserve(reservation.hold_id, claims)
         reservation.may_be_held = False
@@ -224,6 +262,23 @@ class Reservations:
         for ledger, keys in holds.items():
             with suppress(LedgerError):  # a hold that lapses still counts
                 ledger.renew(keys)
+
+
+def _add_earlier_spend(ledger: Ledger, settings: Settings, period: str) -> None:
+    try:
+        EarlierSpend(ledger, settings, period).add()
+    except OSError as error:
+        if faults.is_from_signal_handler(error):
+            raise
+        faults.report("earlier spend", f"budgets lack any spend that only {settings.trace_dir} has: {error}")
+
+
+def _take_over_local_spend(ledger: Ledger, account: Account) -> None:
+    """Recordings have only this directory's placeholder for a masked name, so their spend is added under that."""
+    local, keep = account.local_key, account.keep_seconds
+    while (balance := ledger.settle("", [Entry(local, 0, 0, keep)])[0]).spent:
+        spent, presumed = balance.spent, balance.presumed
+        ledger.add_if(local, spent, [Entry(local, -spent, -presumed, keep), Entry(account.key, spent, presumed, keep)])
 
 
 def _warn(ledger: Ledger, account: Account, used: int, trace_id: str) -> None:

@@ -65,7 +65,7 @@ def _described(recorder: Recorder, context: Context, library: str, host: str) ->
         library=library,
         host=host,
         is_in_a_model_call=_is_in_a_model_call(recorder, context),
-        settings=destination.settings,
+        destination=destination,
         limits=LimitScope(f"{above.trace_id:032x}") if parent is None else parent.limits,
         labels=recorder.labels_under(parent, context, destination),
     )

@@ -12,8 +12,8 @@ from lumen_otel.storage.journal.records import Received
 if TYPE_CHECKING:
     from opentelemetry.context import Context
 
-    from lumen_otel.core.config import Settings
     from lumen_otel.core.model.run import Labels, Span
+    from lumen_otel.recording.destination import Destination
     from lumen_otel.recording.open_span import LimitScope, OpenSpan
     from lumen_otel.recording.steps.attempt import Attempt
 
@@ -83,7 +83,7 @@ class UnseenConnection(msgspec.Struct, kw_only=True):
     library: str
     host: str
     is_in_a_model_call: bool  # a step around it has the cost, and counts against the limits
-    settings: Settings
+    destination: Destination
     limits: LimitScope
     labels: Labels
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache, partial
@@ -15,6 +16,7 @@ from lumen_otel.core.model.values import plain_value, to_json
 from lumen_otel.core.redaction import Redactor
 from lumen_otel.core.redaction.cache import MaskCache
 from lumen_otel.core.system.fingerprints import fingerprint
+from lumen_otel.core.system.lru import LRU
 
 if TYPE_CHECKING:
     from lumen_otel.core.dialects.base import Dialect
@@ -35,6 +37,8 @@ class Masker:
     def __init__(self, presets: Collection[str], patterns: Mapping[str, str], key: Callable[[], bytes]) -> None:
         self._redactor = Redactor(presets, patterns, key)
         self._cache = MaskCache()
+        # For each masked identity, what a budget knows it by on every machine. No recording holds these.
+        self.name_digests: LRU[str, str] = LRU(10_000)
         # As `text`, for the few that come up again and again.
         self.name: Callable[[str], str] = lru_cache(maxsize=256)(self.text)
 
@@ -147,13 +151,19 @@ class Masker:
             fields=json.loads(self.value(to_json(event.fields))) if keeps_content else {},
         )
 
+    def identity(self, name: str) -> str:
+        """A user's or an agent's name."""
+        if (masked := self.text(name)) != name:
+            self.name_digests.put(masked, hashlib.sha256(name.encode(errors="backslashreplace")).hexdigest()[:16])
+        return masked
+
     def labels(self, labels: Labels) -> Labels:
         def masked(text: str | None) -> str | None:
             return text and self.text(text)
 
         return Labels(
-            masked(labels.agent),
-            masked(labels.user_id),
+            labels.agent and self.identity(labels.agent),
+            labels.user_id and self.identity(labels.user_id),
             masked(labels.session_id),
             masked(labels.conversation_id),
             {self.text(key): self._named_attribute(key, value) for key, value in labels.tags.items()},

@@ -63,6 +63,7 @@ class Parent(msgspec.Struct, frozen=True):
     clock: str = ""
     records_io: bool = True  # not within a tool, which a replay answers for as a whole
     within: str = ""  # the `io` spans of the commands and recorded functions that the child's steps are in
+    name_digests: dict[str, str] = {}  # of the labels that are masked
 
     def adopted_by(self, recorder: Recorder) -> OpenSpan | None:
         """What stands for it here; None for an implicit run, which is the parent of steps only."""
@@ -71,6 +72,8 @@ class Parent(msgspec.Struct, frozen=True):
         remote, limits = otel_trace.NonRecordingSpan(ids), LimitScope(self.origin_id, self.caps)
         span = OpenSpan(recorder, recorder.destination, "span", remote, None, self.labels, limits, RunClock(self.clock))
         enforce_limits(recorder, self.caps)
+        for name, digest in self.name_digests.items():
+            recorder.destination.masker.name_digests.put(name, digest)
         if not self.records_io:
             RECORDS_IO.put(span, False)
         if not self.is_implicit:
@@ -189,6 +192,7 @@ def _parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent
             labels = ours.labels.overlaid(labels)
         trace_id = f"{ids.trace_id:032x}"
         limits = ours.limits if ours is not None and ours.trace_id == trace_id else LimitScope(trace_id)
+        digests = (ours or recorder).destination.masker.name_digests
         run_clock = clock_of(ids.trace_id)
         run_clock.is_shared = True
         return Parent(
@@ -201,6 +205,7 @@ def _parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent
             clock=shared_clock(run_clock.shift_ns),
             records_io=records_io_under(ours),
             within=str(context.get(WITHIN_KEY, "")),
+            name_digests={name: digests[name] for name in (labels.user_id, labels.agent) if name and name in digests},
         )
     return None
 

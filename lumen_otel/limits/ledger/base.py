@@ -61,6 +61,9 @@ class Ledger(Protocol):
     def settle(self, hold_id: str, entries: Sequence[Entry]) -> list[Balance]:
         """Drop the hold, if there is one, and add the entries."""
 
+    def add_if(self, key: str, spent: int, entries: Sequence[Entry]) -> bool:
+        """Add the entries only if that account has spent exactly so much."""
+
     def renew(self, holds: Sequence[tuple[str, str]]) -> None:
         """Extend the lease of each (account's key, hold's id)."""
 

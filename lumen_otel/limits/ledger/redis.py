@@ -39,6 +39,12 @@ local function balances()
   end
   return all
 end
+local function add(i)
+  local spent, presumed, keep = unpack(ARGV, i * 3 - 1, i * 3 + 1)
+  redis.call('HINCRBY', KEYS[i], 'spent', spent)
+  if redis.call('HINCRBY', KEYS[i], 'presumed', presumed) < 0 then redis.call('HSET', KEYS[i], 'presumed', 0) end
+  redis.call('EXPIRE', KEYS[i], keep)
+end
 """
 _SCRIPTS = {
     "reserve": """
@@ -57,13 +63,15 @@ return {}
 """,
     "settle": """
 for i, key in ipairs(KEYS) do
-  local spent, presumed, keep = unpack(ARGV, i * 3 - 1, i * 3 + 1)
-  redis.call('HINCRBY', key, 'spent', spent)
-  if redis.call('HINCRBY', key, 'presumed', presumed) < 0 then redis.call('HSET', key, 'presumed', 0) end
+  add(i)
   redis.call('HDEL', key, 'hold:' .. ARGV[1])
-  redis.call('EXPIRE', key, keep)
 end
 return balances()
+""",
+    "add_if": """
+if (redis.call('HGET', KEYS[#KEYS], 'spent') or '0') ~= ARGV[1] then return 0 end
+for i = 1, #KEYS - 1 do add(i) end
+return 1
 """,
     "renew": """
 for i, key in ipairs(KEYS) do
@@ -96,6 +104,10 @@ class RedisLedger:
     def settle(self, hold_id: str, entries: Sequence[Entry]) -> list[Balance]:
         numbers = [number for entry in entries for number in entry[1:]]
         return _balances(self._run("settle", [entry.key for entry in entries], [hold_id, *numbers]))
+
+    def add_if(self, key: str, spent: int, entries: Sequence[Entry]) -> bool:
+        numbers = [number for entry in entries for number in entry[1:]]
+        return bool(self._run("add_if", [*(entry.key for entry in entries), key], [spent, *numbers]))
 
     def renew(self, holds: Sequence[tuple[str, str]]) -> None:
         self._run("renew", [key for key, _ in holds], [hold_id for _, hold_id in holds])

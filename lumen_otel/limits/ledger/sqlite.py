@@ -19,7 +19,9 @@ FILE_NAME = "budget.sqlite"
 FORMAT = 1
 LOCK_WAIT_SECONDS = 20
 _SWEEP_SECONDS = 60
-_START_ANEW = "It is damaged: restore it from a backup, or delete it to reset every budget"
+_START_ANEW = (
+    "It is damaged: restore it from a backup, or delete it to start every budget again from the recorded spend"
+)
 
 _SCHEMA = f"""
 PRAGMA journal_mode = WAL;
@@ -88,6 +90,14 @@ class SqliteLedger:
                 self._next_sweep = now + _SWEEP_SECONDS
                 database.execute("DELETE FROM accounts WHERE expires < ?", (now,))
             return [_balance(database, entry.key, now) for entry in entries]
+
+    def add_if(self, key: str, spent: int, entries: Sequence[Entry]) -> bool:
+        with self._transaction() as (database, now):
+            if _balance(database, key, now).spent != spent:
+                return False
+            for entry in entries:
+                _add(database, entry, now)
+            return True
 
     def renew(self, holds: Sequence[tuple[str, str]]) -> None:
         with self._transaction() as (database, now):

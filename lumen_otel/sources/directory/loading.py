@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 
@@ -10,12 +11,14 @@ from lumen_otel.core.model.run import Run
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.journal.records import SPAN_RECORDS, NewerFormatError, Record, read_frames
 from lumen_otel.storage.journal.run_builder import RunBuilder
-from lumen_otel.storage.journal.segments import read_seal, read_segment
+from lumen_otel.storage.journal.segments import read_seal, read_segment, runs_in
 from lumen_otel.storage.layout import OPEN, SEALED, Layout, writer_of
 from lumen_otel.storage.trace_json import decode_file
 
 Stretches = Mapping[str, Iterable[tuple[int, int]]]  # for each open segment, ranges of bytes
 SealedWith = Callable[[str], Iterable[str]]  # the sealed segments that hold a run, read only for want of its file
+
+_CLOCK_SLACK_NS = 60 * 10**9  # between a file's times and its spans'
 
 
 class Loader:
@@ -100,6 +103,24 @@ class Loader:
                     # The survey that found these stretches has reported any damage in them.
                     yield from read_frames(file.read(last - first), SPAN_RECORDS, lambda offset: None)
                     done = last
+
+
+def changed_runs(layout: Layout, *, since_ns: int) -> Iterator[Run]:
+    """At least the runs that have changed since then, without the index. What cannot be read is passed over."""
+    trace_ids: set[str] = set()
+    stretches = {}
+    # The journal first: a segment is sealed only when the trace files have its steps.
+    for segment in (segment for segment, state in layout.segments().items() if state == OPEN):
+        with suppress(FileNotFoundError, NewerFormatError):
+            file = layout.segment_file(segment, OPEN)
+            if (status := file.stat()).st_mtime_ns >= since_ns - _CLOCK_SLACK_NS:
+                trace_ids.update(runs_in(layout, file))
+                stretches[segment] = [(0, status.st_size)]
+    for trace_id in layout.trace_ids():
+        with suppress(FileNotFoundError):
+            if os.stat(f"{layout.root}/{trace_id}.json").st_mtime_ns >= since_ns - _CLOCK_SLACK_NS:
+                trace_ids.add(trace_id)
+    return Loader(layout, lambda problem: None).load(trace_ids - layout.deleted_runs(), stretches, lambda trace_id: ())
 
 
 def unread_file(layout: Layout, trace_id: str, reason: str) -> str:
