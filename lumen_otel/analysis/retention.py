@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from lumen_otel.core import spellings
 from lumen_otel.core.model.run import Run
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.queries import RunFilter
 from lumen_otel.storage.deletion.delete import DeletionError, Removal, preview_removal, remove_runs
 from lumen_otel.storage.deletion.footprint import fewest_to_remove, recordings_size
-
-_BYTES = {"b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9, "tb": 10**12}
-_SIZE = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([kmgt]?b)")
 
 
 class Candidate(NamedTuple):
@@ -44,10 +41,10 @@ class Pruning:
 
 def parse_size(text: str) -> int:
     """Raises ValueError. A bare number is refused: 5 meant as gigabytes would delete everything."""
-    match = _SIZE.fullmatch(text.strip().lower())
-    if match is None:
-        raise ValueError(f"{text!r} is not a size; give one such as 500MB or 2GB")
-    return round(float(match[1]) * _BYTES[match[2]])
+    try:
+        return round(spellings.size(text))
+    except (ValueError, OverflowError):
+        raise ValueError(f"{text!r} is not a size; give one such as 500MB or 2GB") from None
 
 
 def prune(

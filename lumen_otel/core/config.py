@@ -6,14 +6,15 @@ import hashlib
 import os
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Annotated, Any, Literal, SupportsFloat
+from typing import Annotated, Any, Literal, SupportsFloat, get_args, get_origin
 from urllib.parse import urlsplit
 
 import msgspec
 
+from lumen_otel.core import spellings
 from lumen_otel.core.model.events import EventFilter, Severity
 from lumen_otel.core.model.mask_patterns import compiled_pattern
 from lumen_otel.core.model.prices import CustomPrice
@@ -118,7 +119,56 @@ _FIELDS = {field.name: field.type for field in msgspec.structs.fields(Settings)}
 _TABLES = ("redact_patterns", "prices", "user_budgets", "agent_budgets", "context_windows")
 _FUNCTION_LISTS = ("tool_functions", "recorded_functions")
 _FUNCTION = re.compile(r"[\w.]+:[\w.<>]+")
+_TOOL_LISTS = ("tool_allowlist", "tool_denylist", "readonly_tools", "replay_allow")  # a tool's name may have spaces
+_NAME_LISTS = [name for name, kind in _FIELDS.items() if "tuple[" in str(kind) and name != "replay_ignore"]
 _SECRETS = ("budget_store", "dashboard_token", "kova_api_key")
+_QUOTES_COUNT = ("replay_ignore", "dashboard_token", "kova_api_key")
+_IN_DOLLARS = ("max_cost_per_run", "budget_usd", "budget_usd_per_user", "budget_usd_per_agent")
+_AMOUNTS: dict[str, Callable[[str], object]] = {
+    **dict.fromkeys((*_IN_DOLLARS, "user_budgets", "agent_budgets", "prices"), spellings.dollars),
+    **dict.fromkeys(("max_iterations", "max_repeats", "context_windows"), spellings.count),
+    **dict.fromkeys(("max_size_gb", "retention_gb"), lambda text: spellings.size(text, bare="gb") / 1e9),
+    "retention_days": spellings.days,
+    "context_budget": spellings.share,
+}
+_STRAY_MARKS = {
+    "\\": "A backslash needs single quotes around its text",
+    "\xa0": "That line has a no-break space; type a plain one",
+    "“": "That line has curly quotes; type straight ones",
+    "```": "Remove the lines of backticks",
+    "$": "An amount with $ needs quotes",
+}
+# In TOML, for errors.
+_EXAMPLES = {
+    **{name: "true" for name, kind in _FIELDS.items() if kind in (bool, bool | None)},
+    **dict.fromkeys(_IN_DOLLARS, "2.50"),
+    **dict.fromkeys(("max_size_gb", "retention_gb", "max_repeats"), "5"),
+    **dict.fromkeys(("retention_days", "max_iterations", "budget_wait_seconds"), "30"),
+    **dict.fromkeys(_TOOL_LISTS, '["lookup", "search_*"]'),
+    **dict.fromkeys(_FUNCTION_LISTS, '["shop:refund", "__main__:Shop.load"]'),
+    **dict.fromkeys(("event_types", "event_exclude_types"), '["order.*", "login"]'),
+    **dict.fromkeys(("dashboard_token", "kova_api_key"), '"a-long-random-text"'),
+    **dict.fromkeys(("trace_dir", "work_stamp_dir"), "'data/lumen'"),
+    "content_capture": '"metadata_only"',
+    "redact": '["credentials", "pii"]',
+    "redact_patterns": r"ticket = '\bT-\d+', beneath [redact_patterns]",
+    "prices": 'input = 3.00 and output = 15.00, on two lines beneath [prices."acme-4.1"]',
+    "replay_ignore": r"['req_\d+']",
+    "record_io_exclude": '["billing.example.com"]',
+    "event_min_severity": '"info"',
+    "otlp_endpoint": '"http://localhost:4318"',
+    "user_budgets": '"ann@example.com" = 50, beneath [user_budgets]',
+    "agent_budgets": "research = 200, beneath [agent_budgets]",
+    "budget_period": '"daily"',
+    "budget_store": '"redis://:PASSWORD@localhost:6379/0"',
+    "context_budget": "0.8",
+    "context_windows": '"acme-4.1" = 32000, beneath [context_windows]',
+    "kova_url": '"https://kova.example.com"',
+    "netdata_url": '"http://localhost:19999"',
+    "netdata_charts": '["system.cpu"]',
+    "work_unit_file": "'units/{wu}.md'",
+    "work_main_branch": '"main"',
+}
 
 
 def load_settings(**arguments: object) -> Settings:
@@ -130,7 +180,7 @@ def load_settings(**arguments: object) -> Settings:
     values = {
         **(_read_file(file) if file else {}),
         **_read_environment(),
-        **{name: _checked(name, value, name) for name, value in given.items()},
+        **{name: _checked(name, value, name, _in_file) for name, value in given.items()},
     }
     values["trace_dir"] = _absolute(values.get("trace_dir", "traces"), Path())
     return Settings(**values)
@@ -138,10 +188,11 @@ def load_settings(**arguments: object) -> Settings:
 
 def cautious_settings(trace_dir: str | os.PathLike[str] | None = None) -> Settings:
     """What to record by when the user's settings cannot be read: their mask rules are unknown, so no content."""
-    directory = trace_dir or os.environ.get("LUMEN_TRACE_DIR") or "traces"
+    directory = str(trace_dir or spellings.unquoted(os.environ.get("LUMEN_TRACE_DIR", "").strip()))
+    switch = spellings.unquoted(os.environ.get("LUMEN_ENABLED", "").strip().lower())
     return Settings(
-        enabled=_BOOLEANS.get(os.environ.get("LUMEN_ENABLED", "").strip().lower(), not _is_sdk_disabled()),
-        trace_dir=_absolute(str(directory), Path()),
+        enabled=_BOOLEANS.get(switch, not _is_sdk_disabled()),
+        trace_dir=_absolute(directory if directory and not _has_controls(directory) else "traces", Path()),
         content_capture="metadata_only",
     )
 
@@ -176,7 +227,10 @@ def checked_dollars(value: object, source: str) -> float | None:
         return None
     # float() admits a Decimal or a NumPy number.
     number = float(value) if isinstance(value, SupportsFloat) and not isinstance(value, bool) else value
-    amount: float = _converted(number, Dollars, f"{source}={value!r}")
+    try:
+        amount: float = _converted(spellings.dollars(number) if isinstance(number, str) else number, Dollars)
+    except ValueError as error:
+        raise ConfigError(f"{source}={value!r} is not valid: {error}. Example: {source}=2.50") from None
     return amount
 
 
@@ -222,18 +276,63 @@ def _read_file(file: Path) -> dict[str, Any]:
     else:
         import tomli as tomllib
 
+    if _has_controls(named := os.environ.get(FILE_VARIABLE, "")):
+        raise ConfigError(f"{FILE_VARIABLE}={named!r} has a control character. Example: {FILE_VARIABLE}=app/lumen.toml")
+    text = ""
     try:
         if file.stat().st_size > MAX_FILE_BYTES:
             raise ValueError(f"it is larger than {MAX_FILE_BYTES:,} bytes")
-        table = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := file.read_text(encoding="utf-8-sig"))
     except UnicodeDecodeError:
         raise ConfigError(f"{file} is not UTF-8 text; save it as UTF-8") from None
     except (OSError, ValueError, RecursionError) as error:
-        raise ConfigError(f"{file} cannot be read: {error}") from None
-    values = {name: _checked(name, value, f"{name} in {file}") for name, value in table.items()}
+        raise ConfigError(f"{file} cannot be read: {error}{_example_for_line(text, str(error))}") from None
+    _check_placement(text, table, file)
+    values = {name: _checked(name, value, f"{name} in {file}", _in_file) for name, value in table.items()}
     if "trace_dir" in values:
         values["trace_dir"] = _absolute(values["trace_dir"], file.parent)
     return values
+
+
+def _example_for_line(text: str, problem: str) -> str:
+    """Of the setting on the line that TOML complains of. The line itself may hold a secret."""
+    if not text:
+        return ""
+    number = re.search(r"at line (\d+)", problem)
+    lines = text.rstrip().split("\n")[: int(number[1]) if number else None]
+    tables = re.findall(r"(?m)^\s*\[\s*(\w+)", "\n".join(lines))
+    meant = [_setting_named(key) for key in (*re.findall(r"^\s*(?:export )?([\w-]+)", lines[-1]), *tables[-1:])]
+    hint = next((f". {cause}" for mark, cause in _STRAY_MARKS.items() if mark in lines[-1]), "")
+    return f"{hint}. Example: {_in_file(next(filter(None, meant), 'max_cost_per_run'))}"
+
+
+def _check_placement(text: str, table: dict[str, Any], file: Path) -> None:
+    """TOML puts every key after a table's heading into that table, however many empty lines are between."""
+    inner_keys = set(_keys_beneath(table))
+    heading = None
+    for line in text.split("\n"):
+        if opening := re.fullmatch(r"\s*(\[.+\])\s*(#.*)?", line):
+            heading = opening[1]
+        elif heading and (key := re.match(r"\s*([\w-]+)\s*[=.]", line)):
+            name = _setting_named(key[1])
+            if name is not None and key[1] in inner_keys:
+                raise ConfigError(
+                    f"{key[1]} in {file} is inside the table {_shown(heading)}, where it has no effect. Move it up, "
+                    f"above the first table, or put it in quotes if it is one of that table's names. "
+                    f"Example: {_in_file(name)}"
+                )
+
+
+def _keys_beneath(table: dict[str, Any]) -> Iterator[str]:
+    for value in table.values():
+        if isinstance(value, dict):
+            yield from value
+            yield from _keys_beneath(value)
+
+
+def _setting_named(key: str) -> str | None:
+    name = key.lower().replace("-", "_").removeprefix("lumen_")
+    return name if name in _FIELDS else None
 
 
 def _read_environment() -> dict[str, Any]:
@@ -243,7 +342,9 @@ def _read_environment() -> dict[str, Any]:
     for name in _FIELDS:
         variable = f"LUMEN_{name.upper()}"
         if name not in _TABLES and (text := os.environ.get(variable, "").strip()):
-            values[name] = _checked(name, text, variable if name in _SECRETS else f"{variable}={text}")
+            source = variable if name in _SECRETS else f"{variable}={_shown(text)}"
+            if value := text if name in _QUOTES_COUNT else spellings.unquoted(text):
+                values[name] = _checked(name, value, source, _as_variable)
     return values
 
 
@@ -251,30 +352,63 @@ def _is_sdk_disabled() -> bool:
     return os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true"
 
 
-def _checked(name: str, value: object, source: str) -> Any:
+def _checked(name: str, value: object, source: str, example: Callable[[str], str]) -> Any:
     if name not in _FIELDS:
-        raise ConfigError(f"{source} is not a setting; the settings are {', '.join(_FIELDS)}")
-    if name == "prices" and isinstance(value, dict):
-        return {model: _price(model, price, source) for model, price in value.items()}
-    converted = _converted(_from_words(name, value) if isinstance(value, str) else value, _FIELDS[name], source)
+        from difflib import get_close_matches
+
+        if meant := _setting_named(name) or next(iter(get_close_matches(name.lower(), _FIELDS, 1)), None):
+            raise ConfigError(f"{_shown(source)} is not a setting. Did you mean {meant}? Example: {example(meant)}")
+        raise ConfigError(f"{_shown(source)} is not a setting; the settings are {', '.join(_FIELDS)}")
+    try:
+        return _usable(name, value)
+    except ValueError as error:
+        raise ConfigError(f"{source} is not valid: {error}. Example: {example(name)}") from None
+
+
+def _usable(name: str, value: object) -> Any:
+    if name in _TABLES and isinstance(value, dict):
+        return {key: _table_entry(name, key, entry) for key, entry in value.items()}
+    converted = _converted(_as_meant(name, value), _FIELDS[name])
     if name in LIMITS and converted is None:  # msgspec reads the word "null" so
-        raise ConfigError(f"{source} is not valid; for no limit, leave it unset")
+        raise ValueError("for no limit, leave it unset")
+    for text in converted if isinstance(converted, tuple) else [converted]:
+        if isinstance(text, str):
+            _check_escapes(text, is_pattern=name == "replay_ignore")
     if name == "budget_store" and not _is_redis_url(converted or ""):
-        raise ConfigError(
-            f"{source} is not a URL like redis://:PASSWORD@HOST:6379/0, with any punctuation in the password "
-            "percent-encoded; to use the trace directory, leave it unset"
+        raise ValueError(
+            "it must be a Redis URL, with any punctuation in the password percent-encoded; to use the trace "
+            "directory, leave it unset"
         )
     if name in _FUNCTION_LISTS and (wrong := [one for one in converted if not _FUNCTION.fullmatch(one)]):
-        raise ConfigError(
-            f"{source} is not valid: write {wrong[0]!r} as MODULE:FUNCTION, such as shop:refund or __main__:Shop.refund"
-        )
-    if name == "redact_patterns":
-        for rule, pattern in converted.items():
-            try:
-                compiled_pattern(rule, pattern, f'"{rule}" of {source}')
-            except ValueError as error:
-                raise ConfigError(str(error)) from None
+        raise ValueError(f"write {wrong[0]!r} as MODULE:FUNCTION, with __main__ for the script")
     return converted
+
+
+def _table_entry(table: str, key: str, value: object) -> Any:
+    if isinstance(value, dict) and (rest := [inner for inner in value if table != "prices" or inner[:1].isdigit()]):
+        raise ValueError(f'a name with a dot needs quotes, as in "{_shown(key)}.{_shown(rest[0])}"')
+    try:
+        entry = _converted(_as_meant(table, value), get_args(_FIELDS[table])[1])
+        if table == "redact_patterns":
+            _check_escapes(entry, is_pattern=True)
+            compiled_pattern(key, entry, "it")
+    except ValueError as error:
+        raise ValueError(f'for "{_shown(key)}", {error}') from None
+    return entry
+
+
+def _check_escapes(text: str, *, is_pattern: bool) -> None:
+    """Within double quotes, C:\\traces holds a tab, and a pattern's \\b is a backspace."""
+    if "\b" in text if is_pattern else _has_controls(text):
+        raise ValueError("it has a control character, as a backslash makes within double quotes; use single quotes")
+
+
+def _has_controls(text: str) -> bool:
+    return not text.isprintable() and re.search(r"[\x00-\x1f\x7f-\x9f]", text) is not None
+
+
+def _shown(text: str) -> str:
+    return repr(text)[1:-1] if _has_controls(text) else text
 
 
 def _is_redis_url(url: str) -> bool:
@@ -290,39 +424,53 @@ def _is_redis_url(url: str) -> bool:
     return parts.scheme in ("redis", "rediss") and bool(parts.hostname and re.fullmatch(r"/?\d*", parts.path))
 
 
-def _price(model: str, price: object, source: str) -> Any:
-    if isinstance(price, dict) and (rest := next((key for key in price if key[:1].isdigit()), None)):
-        raise ConfigError(f'{source}: a name with a dot needs quotes, as in [prices."{model}.{rest}"]')
-    return _converted(price, CustomPrice, f'"{model}" of {source}')
-
-
-def _from_words(name: str, text: str) -> object:
-    if name in ("enabled", "otlp_enabled", "find_tools", "record_io"):
-        return _BOOLEANS.get(text.lower(), text)
+def _as_meant(name: str, value: object) -> object:
+    """A setting's value, or that of one entry if it is a table."""
+    if name == "prices" and isinstance(value, dict):
+        return {key: _as_meant(name, item) for key, item in value.items()}
+    if name in _NAME_LISTS and isinstance(value, str | list):
+        return _names(name, value)
+    if not isinstance(value, str):
+        return value
+    if name in _AMOUNTS:
+        return _AMOUNTS[name](value.strip())
     if name == "replay_ignore":
-        return [text]
+        return spellings.patterns(value)
+    word = value.strip().lower().replace("-", "_")
+    if _FIELDS[name] in (bool, bool | None):
+        return _BOOLEANS.get(word, value)
+    return {"day": "daily", "month": "monthly"}.get(word, word) if get_origin(_FIELDS[name]) is Literal else value
+
+
+def _names(name: str, value: str | list[Any]) -> list[Any]:
+    items = spellings.names(value, may_hold_spaces=name in _TOOL_LISTS) if isinstance(value, str) else value
+    if not all(isinstance(item, str) for item in items):
+        return items
     if name == "redact":
-        return [word for word in text.lower().replace(",", " ").split() if word != "none"]
-    if name in ("tool_allowlist", "tool_denylist", "readonly_tools", "replay_allow"):  # a tool's name may have spaces
-        tools = [tool.strip() for tool in text.split(",") if tool.strip()]
-        # Without a comma it could be one name or several, and denying both is the safe reading.
-        return [*dict.fromkeys(tools + text.split())] if name == "tool_denylist" and "," not in text else tools
-    if name in ("event_types", "event_exclude_types", "netdata_charts", "record_io_exclude", *_FUNCTION_LISTS):
-        return text.replace(",", " ").split()
-    if name == "context_budget" and re.fullmatch(r"\d+(\.\d+)?%", text):
-        return float(text[:-1]) / 100
-    if name in LIMITS and re.fullmatch(r"\.\d+", text):
-        return f"0{text}"
-    return text.lower() if name in ("content_capture", "budget_period", "event_min_severity") else text
+        return [item.lower() for item in items if item.lower() != "none"]
+    if name == "tool_denylist":  # where one item could be several names, denying both is the safe reading
+        words = items[0].split() if isinstance(value, str) and items == [value.strip()] else []
+        parts = [part.strip() for item in items for part in re.split("[,;]", item)]
+        return [*dict.fromkeys(filter(None, [*items, *words, *parts]))]
+    return items
 
 
-def _converted(value: object, kind: Any, source: str) -> Any:
+def _converted(value: object, kind: Any) -> Any:
     try:
         return msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         choices = re.findall(r"'(\w+)'", str(kind)) if "Literal" in str(kind) else []
         hint = f"; choose from {', '.join(choices)}" if choices else ""
-        raise ConfigError(f"{source} is not valid: {error}{hint}") from None
+        raise ValueError(f"{error}{hint}") from None
+
+
+def _in_file(name: str) -> str:
+    return f"{name} = {_EXAMPLES[name]}" if name not in _TABLES else _EXAMPLES[name]
+
+
+def _as_variable(name: str) -> str:
+    value = re.sub(r"""^\[|\]$|["' ]""", "", _EXAMPLES[name])
+    return f"LUMEN_{name.upper()}=" + (f"'{value}'" if re.search(r"[*\\]", value) else value)
 
 
 def _absolute(path: str, base: Path) -> str:

@@ -42,6 +42,19 @@ def test_a_real_problem_exits_with_1(lumen, variable, value, words):
     assert words in problem["detail"]
 
 
+def test_a_name_that_matches_no_tool_is_pointed_out(lumen, provider):
+    lumen_otel.instrument()
+    offered = [{"type": "function", "function": {"name": "wipe_disk"}}]
+    openai.OpenAI().chat.completions.create(model="gpt-4o", messages=[], tools=offered)
+    lumen_otel.tool(lambda: None, name="Refund")()
+    lumen_otel.uninstrument()
+    lists = {"LUMEN_TOOL_DENYLIST": "wipe_* refund", "LUMEN_READONLY_TOOLS": "Refund;look*", "LUMEN_BUDGET_USD": ""}
+    found = {name: check["detail"] for name, check in checks(lumen, **lists).items() if check["status"] == "warning"}
+    assert {name for name in found if ":" in name} == {"tool_denylist: refund", "readonly_tools: look*"}
+    assert "empty" in found["LUMEN_BUDGET_USD"]
+    assert "Did you mean 'Refund'?" in found["tool_denylist: refund"]
+
+
 @pytest.mark.parametrize(("name", "words"), [("claude-agent-sdk", "another program"), ("xai-sdk", "gRPC")])
 def test_a_library_whose_calls_it_cannot_see_is_named_and_not_imported(name, words, lumen, tmp_path, monkeypatch):
     assert name not in checks(lumen)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lumen_otel.cli.doctor import installation, recordings, settings
 from lumen_otel.cli.doctor.check import Check
+from lumen_otel.cli.doctor.tool_lists import unmatched_names
 from lumen_otel.cli.doctor.unseen import unseen_libraries
 from lumen_otel.core.config import ConfigError, cautious_settings, load_settings
 
@@ -19,7 +20,7 @@ def examine(trace_dir: str | None) -> dict[str, list[Check]]:
         described = [Check("settings", f"{error}. {consequence}", "problem")]
     return {
         "Lumen": list(installation.lumen()),
-        "Settings": [*described, *settings.unknown_variables()],
+        "Settings": [*described, *settings.unknown_variables(), *settings.empty_limits(), *unmatched_names(loaded)],
         "Trace directory": list(recordings.describe(loaded)),
         "Export": list(settings.export(loaded)),
         "SDKs": list(installation.sdks()),

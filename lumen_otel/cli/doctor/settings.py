@@ -58,6 +58,12 @@ def unknown_variables() -> Iterator[Check]:
             yield Check(name, "not a setting of this version, so it is ignored.", "warning")
 
 
+def empty_limits() -> Iterator[Check]:
+    for variable in (_VARIABLES[name] for name in config.LIMITS if name in _VARIABLES):
+        if variable in os.environ and not _variable(variable):
+            yield Check(variable, "empty, so it is ignored. A shell makes $5 empty: write 5, or '$5'.", "warning")
+
+
 def export(settings: Settings) -> Iterator[Check]:
     endpoint = config.otlp_endpoint(settings)
     destinations = [
