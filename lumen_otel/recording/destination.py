@@ -19,6 +19,7 @@ from lumen_otel.core.system.clock import now_ns
 from lumen_otel.recording.losses import Losses
 from lumen_otel.recording.program import command_id, program_digest
 from lumen_otel.recording.upkeep import Upkeep
+from lumen_otel.storage import budget_marker
 from lumen_otel.storage.journal.records import FORMAT, Header, Record
 from lumen_otel.storage.journal.writer import SEGMENT_SECONDS, Journal, SentWithContent, check_free_space
 from lumen_otel.storage.layout import Layout
@@ -100,6 +101,8 @@ class Destination:
         self.upkeep.tend(self.journal.bytes_written)
 
     def flush(self, *, everything: bool = True) -> bool:
+        if self.journal.written:
+            budget_marker.note_activity(self.layout, self.settings)
         with self._keeping:
             try:
                 self._keeper.catch_up(everything=everything)
