@@ -38,6 +38,7 @@ from lumen_otel.replay.serve.answers import answer, recorded_refusal
 from lumen_otel.replay.serve.ordering import TimeoutOrdering
 from lumen_otel.replay.serve.reconstructed import reply_to
 from lumen_otel.sources.protocol import HoldsEvents
+from lumen_otel.storage.journal.callees import without_texts
 from lumen_otel.storage.journal.records import End, Logged
 from lumen_otel.storage.requests.request_key import RequestKey
 
@@ -79,6 +80,8 @@ class ReplayGate(Gate):
             self.stop(messages.function_is_gone(lost))
         key = self.matcher.key_of(request)
         match = self._claim(request, key)
+        if match is None and isinstance(request, ModelRequest) and request.attempt.is_embedding:
+            match = self._claim(request, key._replace(fields=without_texts(key.fields)))
         if match is None and self.plan.loose and not self.matcher.is_delegating(key):
             next_due = yield from self._loose.claim(key, partial(self._loosely_due, request, key), request.can_wait)
             match = None if next_due is None else Match(next_due, None)
@@ -190,6 +193,8 @@ class ReplayGate(Gate):
         if request.number > len(entry.exchanges):
             self.stop(f"{entry.label} is tried more than the {len(entry.exchanges)} times that were recorded.")
         asked = self.matcher.key_of(request)
+        if request.attempt.is_embedding and without_texts(asked.fields) == entry.asked(request.number).fields:
+            return self._serve(entry, request)
         difference = next(self.matcher.differences(entry.asked(request.number), asked), None)
         if difference and not self.plan.loose:
             self.stop(messages.differs(self.script, entry, difference, request.name))

@@ -8,12 +8,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from lumen_otel.analysis.run import replayable
+from lumen_otel.core.formatting import dollars
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run, Span
 from lumen_otel.replay.allow import Allowed
 from lumen_otel.replay.definitions import function_named
 from lumen_otel.replay.entry import Entry
-from lumen_otel.replay.io_script import repeated_by_fork, unanswerable_io
+from lumen_otel.replay.io_script import io_entries, repeated_by_fork, unanswerable_io
+from lumen_otel.replay.repeats import EMBEDDINGS
 from lumen_otel.replay.ways import Obstacle, Way, command_line
 
 if TYPE_CHECKING:
@@ -29,6 +31,8 @@ def obstacles(script: Script, reached: Entry | None = None) -> list[Obstacle]:
     found = list(_gaps(script))
     for entry in script.remaining:
         found += _of_step(script, entry, is_expected=entry.is_own or entry is reached)
+    if dropped := _needed_vectors(script):
+        found.append(_dropped_vectors(script, dropped))
     for lacking in unanswerable_io(script):
         again = Way("do it again, side effects included", ("--allow", lacking.allow), repeats=True)
         ways = [again, _ACCEPT_MASKED] if "masked" in lacking.why else [again]
@@ -41,6 +45,8 @@ def obstacles(script: Script, reached: Entry | None = None) -> list[Obstacle]:
 
 def _of_step(script: Script, entry: Entry, *, is_expected: bool) -> Iterator[Obstacle]:
     plan, rules, span = script.plan, script.rules, entry.span
+    if names.VECTORS_DROPPED in span.details:
+        return
     if not rules.will_ask(entry):
         is_wanted = entry.handle in plan.retry_steps or (plan.repeat_tools and script.is_past_the_fork(span))
         is_in_reach = is_expected or plan.is_whole_program
@@ -125,7 +131,35 @@ def undecided(script: Script, entry: Entry) -> Obstacle:
     return Obstacle(f"{entry.label}, {span.title}, {why}.", _other_results(script, entry))
 
 
+def _needed_vectors(script: Script) -> list[Entry]:
+    """The embedding steps that will be asked for, and whose vectors were not kept."""
+    served = (entry for entry in script.entries if entry.action == "serve" and entry.is_own)
+    if not (dropped := [entry for entry in served if names.VECTORS_DROPPED in entry.span.details]):
+        return []
+    answered = (entry.span for entry in io_entries(script) if entry.use == "answer")
+    skipped = {span.details.get(names.COMMAND_ID, span.span_id) for span in answered}
+    if script.plan.mode == "replay" and not Allowed(script.plan.allow).tool(names.INDEXING):
+        skipped.add(names.INDEXING)
+    return [entry for entry in dropped if skipped.isdisjoint(entry.span.details.get(names.IN_COMMANDS, "").split(","))]
+
+
+def _dropped_vectors(script: Script, entries: list[Entry]) -> Obstacle:
+    first, spans = entries[0], [entry.span for entry in entries]
+    others = f" and {len(entries) - 1:,} more like it" if len(entries) > 1 else ""
+    text = f"{first.label}, {first.span.title},{others} embedded in bulk, so the vectors were not kept."
+    is_priced = all(span.cost_usd is not None for span in spans)
+    price = f", about {dollars(sum(entry.saved_usd for entry in entries))}" if is_priced else ""
+    remedy = "To have such work replayed, do it in a @recorded function that does not return the vectors."
+    option: tuple[str, ...] = ("--allow", EMBEDDINGS)
+    if script.plan.mode == "replay":  # which has no key, and records no spend. A fork from its end has both.
+        option = ("--live-from", str(len(script.run.steps) + 1), *option)
+    ways = [Way(f"pay for those embeddings again{price}", option)] if script.plan.is_whole_program else []
+    return Obstacle(text, ways, remedy)
+
+
 def unanswerable(script: Script, entry: Entry, why: str) -> Obstacle:
+    if names.VECTORS_DROPPED in entry.span.details:
+        return _dropped_vectors(script, [entry])
     return Obstacle(f"{entry.label}, {entry.span.title}, cannot be replayed: {why}.", _other_results(script, entry))
 
 

@@ -16,6 +16,8 @@ from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.plan import Plan
 from lumen_otel.storage.requests.request_key import RequestKey
 
+EMBEDDINGS = "embeddings"  # for `--allow`: those whose vectors were not kept are paid for again
+
 
 class ToolRules:
     """What the recording, the settings as they are now, and the command line say about each tool."""
@@ -25,11 +27,14 @@ class ToolRules:
         self.tool_functions = settings.tool_functions
         self._allowed = Allowed(plan.allow)
         self._goes_live = plan.mode != "replay"
+        self._may_embed_again = self._goes_live and self._allowed.tool(EMBEDDINGS)
         self._ignored = plan.ignore
 
     def apply(self, entries: list[Entry]) -> None:
         """Let the tools run that the user wants to, and the safe ones whose recorded result will not do."""
         for entry in entries:
+            if entry.action == "serve" and names.VECTORS_DROPPED in entry.span.details and self._may_embed_again:
+                entry.action, entry.is_repeated = "live", True
             if not replayable.has_acted(entry.span) or entry.given is not None:
                 continue
             if entry.action == "serve" and (self.is_allowed(entry.span) or self._is_better_run(entry)):

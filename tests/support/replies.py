@@ -81,8 +81,8 @@ def embeddings(request, dimensions=8):
     return json_reply({"object": "list", "model": request.json["model"], "data": data, "usage": usage})
 
 
-def embeddings_or_chat(request):
-    return embeddings(request) if request.path.endswith("/embeddings") else chat()
+def embeddings_or_chat(request, dimensions=8):
+    return embeddings(request, dimensions) if request.path.endswith("/embeddings") else chat()
 
 
 def chat_stream(pieces=("Hel", "lo", "."), tools=(), usage=True, model=GPT, prompt=1000):

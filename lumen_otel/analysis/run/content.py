@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from lumen_otel.core import dialects
 from lumen_otel.core.dialects.lenient_json import loads
-from lumen_otel.core.model.attributes import IMPORTED
+from lumen_otel.core.model.attributes import IMPORTED, VECTORS_DROPPED
 from lumen_otel.core.model.run import Span
 from lumen_otel.core.model.values import plain_value
 from lumen_otel.storage.journal.callees import is_reconstructed
@@ -26,6 +26,7 @@ NOT_ON_SPAN = "Content is not available: the span that this step was read from c
 RECONSTRUCTED = "Reconstructed from the span's attributes, which hold only what its instrumentor chose to keep."
 DAMAGED = "The request cannot be read: its part of the journal is damaged."
 NOT_JSON = "The request was not JSON, so only its hash was recorded."
+BULK = "The vectors were not kept, because they were made in bulk."
 TOO_LARGE = "The result was not recorded: it was too large, or the trace directory was at its size cap."
 
 
@@ -85,7 +86,7 @@ class ContentReader:
             self._read_request(content, dialects.dialect_of(last.sent.api), *(request or ({}, [])))
             content.answers = _answers(last)
         if request is not None and last.received and last.received.body is None and step.status == "ok":
-            content.notes.append(TOO_LARGE)
+            content.notes.append(BULK if VECTORS_DROPPED in step.details else TOO_LARGE)
         return content
 
     def _read_request(

@@ -31,7 +31,7 @@ def _can_run_again(run: Run, exchanges: Mapping[str, Sequence[Exchange]], *, res
             return False
         if step.span_id in taken_along or step.details.get(names.REFUSED_BY) == "replay":
             continue
-        if names.TOOL_RUNS_AGAIN in step.details or may_go_unseen(step):
+        if names.TOOL_RUNS_AGAIN in step.details or may_go_unseen(step) or (step.is_indexing and not resuming):
             continue
         is_served = not was_in_flight(step, own)
         if what_is_lacking(step, own, needs_answer=is_served):

@@ -82,6 +82,7 @@ CACHE_MISSES = "lumen.cache.misses"  # keyed digests of what a library's cache d
 REPLAY_OF = "lumen.replay.of"  # the recorded span that this one was served from, or does again
 REPLAY_SAVED_USD = "lumen.replay.saved_usd"
 REPLAY_SAVED_CALLS = "lumen.replay.saved_calls"  # the model calls that a served tool took along
+VECTORS_DROPPED = "lumen.embeddings.dropped"  # there were too many to keep
 IO_TARGET = "lumen.io.target"  # what was called, without content: "POST example.com", a program, a function
 IO_SAFE = "lumen.io.safe"  # it changed nothing, so a resume may do it again
 IO_AT_STARTUP = "lumen.io.at_startup"  # it came before its process's first request or task

@@ -18,6 +18,7 @@ from lumen_otel.recording.open_span import restore
 from lumen_otel.recording.recorder import WITHIN_KEY
 from lumen_otel.recording.steps.io_call import io_recorder
 from lumen_otel.recording.steps.parameters import argument_namer
+from lumen_otel.recording.steps.vectors import is_indexing
 
 StandIn = Callable[[dict[str, Any]], Any]  # the result of a call that is not made, from its arguments
 
@@ -43,14 +44,10 @@ def _has_skipped_indexing() -> bool:
     return rerun is not None and rerun.has_skipped_indexing
 
 
-def is_indexing() -> bool:
-    return names.INDEXING in str(otel_context.get_value(WITHIN_KEY))
-
-
 @contextmanager
 def marked() -> Iterator[None]:
     context = otel_context.get_current()
-    if (recorder := io_recorder(context)) is None or is_indexing():
+    if (recorder := io_recorder(context)) is None or is_indexing(context):
         yield
         return
     within = f"{context.get(WITHIN_KEY) or recorder.commands},{names.INDEXING}".lstrip(",")

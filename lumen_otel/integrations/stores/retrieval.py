@@ -10,11 +10,14 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
+from opentelemetry import context as otel_context
+
 from lumen_otel.integrations.patching import Patches, Wrapper
 from lumen_otel.integrations.stores.calls import Store
-from lumen_otel.integrations.stores.indexing import indexing, is_indexing, marked, saving, skips_indexing
+from lumen_otel.integrations.stores.indexing import indexing, marked, saving, skips_indexing
 from lumen_otel.integrations.stores.subclasses import wrap_subclasses
 from lumen_otel.integrations.stores.wrappers import methods_of
+from lumen_otel.recording.steps.vectors import is_indexing
 
 _INDEX_NAMES = ("collection_name", "_collection_name", "index_name", "table_name", "namespace", "_namespace")
 _MOST_TEXTS_RECORDED = 16  # more are being indexed, and a local model can work them out again
@@ -99,9 +102,8 @@ class _LocalModel(Store):
     def covers(self, instance: Any, arguments: Mapping[str, Any], *, is_write: bool) -> bool:
         texts = next(iter(arguments.values()), None)
         is_few = isinstance(texts, str) or (isinstance(texts, list) and len(texts) <= _MOST_TEXTS_RECORDED)
-        return (
-            is_few and not is_indexing() and not any(_HOSTED.search(one.__module__) for one in type(instance).__mro__)
-        )
+        is_hosted = any(_HOSTED.search(kind.__module__) for kind in type(instance).__mro__)
+        return is_few and not is_hosted and not is_indexing(otel_context.get_current())
 
 
 def _made_up_ids(arguments: dict[str, Any]) -> list[str]:

@@ -89,6 +89,7 @@ class Attempt:
 
     def __init__(self, target: Target, body: bytes, content_type: str) -> None:
         self.state: State = "open"
+        self.request_size = len(body)
         self.content_size = len(body)  # of the request, and of the reply once it is read
 
         # The request.
@@ -126,6 +127,15 @@ class Attempt:
     @property
     def is_event_stream(self) -> bool:
         return self._body is not None and type(self._body) not in (_Collector, _Results)
+
+    @property
+    def is_embedding(self) -> bool:
+        return self.target.endpoint.operation == "embeddings"
+
+    @property
+    def answer_size(self) -> int:
+        """Of a body that is no stream and no error."""
+        return self._body.size if type(self._body) is _Collector and (self.status or 0) < 300 else 0
 
     @property
     def offers_tools(self) -> bool:

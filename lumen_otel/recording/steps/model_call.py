@@ -23,9 +23,12 @@ from lumen_otel.recording.open_span import OpenSpan, Outcome, span_in
 from lumen_otel.recording.otel_fast_path import LateContent
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.step_requests import ModelRequest, RecordedResponse
+from lumen_otel.recording.steps import vectors
 from lumen_otel.recording.steps.attempt import Attempt, State
 from lumen_otel.recording.steps.exported_content import model_content
+from lumen_otel.storage.journal.callees import without_texts
 from lumen_otel.storage.journal.records import Received
+from lumen_otel.storage.journal.writer import SentWithContent
 
 _REPLAYED = Cost(0.0, "list", note="answered from a recording")
 _UNREAD = Cost(None, "unpriced", note="a fault in Lumen kept it from reading the answer")
@@ -84,7 +87,12 @@ class ProviderCall:
         keeps_content = span.destination.keeps_content
         if keeps_content or span.exports_content:
             attempt.mask_request(span.destination.masker)
-        span.add(*earlier, attempt.sent(span.span_id, len(self._attempts), span.destination.masker, keeps_content))
+        sent = attempt.sent(span.span_id, len(self._attempts), span.destination.masker, keeps_content)
+        if not attempt.is_embedding:
+            vectors.another_model_is_called(span)
+        elif isinstance(sent, SentWithContent) and not self._keeps(span, attempt, attempt.request_size):
+            sent.fields = without_texts(sent.fields)
+        span.add(*earlier, sent)
         return span
 
     def admit(self, span: OpenSpan, *, is_stream: bool = False) -> RecordedResponse | None:
@@ -188,10 +196,17 @@ class ProviderCall:
     def _received(self, span: OpenSpan, attempt: Attempt) -> Received:
         keeps_content = span.destination.keeps_content
         masker = span.destination.masker if keeps_content or span.exports_content else None
+        size = attempt.answer_size if keeps_content and attempt.is_embedding else 0
+        if size and not self._keeps(span, attempt, size):
+            span.note({names.VECTORS_DROPPED: True})
+            masker = None
         record = attempt.received(span.span_id, self._attempts.index(attempt) + 1, masker)
         if not keeps_content:
             record.body, record.error_message, record.effects = None, None, {}
         return record
+
+    def _keeps(self, span: OpenSpan, attempt: Attempt, size: int) -> bool:
+        return vectors.keeps(span, self.context, request_size=attempt.request_size, size=size)
 
     def _finish(self, time_ns: int | None = None) -> None:
         try:

@@ -7,6 +7,7 @@ No other module knows those words.
 from __future__ import annotations
 
 from collections.abc import Mapping
+from hashlib import sha256
 
 import msgspec
 
@@ -14,6 +15,7 @@ from lumen_otel.storage.journal.records import Sent
 
 # Every call of a library's store has this field. It tells the store from others, but may be made up anew each time.
 STORE_FIELD = "(store)"
+_LONGEST_SETTING = 128
 WEBSOCKET = "WS"  # in place of the method, for a websocket and for each step on it
 
 _TOOL = "tool"
@@ -110,3 +112,11 @@ class ToolEffects(msgspec.Struct, gc=False):
             _SHARED_STATE: self.shared_state,
         }
         return {name: value for name, value in named.items() if value is not None}
+
+
+def without_texts(fields: Mapping[str, bytes]) -> dict[str, bytes]:
+    """A bulk embedding request's masked fields, as they are stored and matched."""
+    return {
+        name: value if len(value) <= _LONGEST_SETTING else b'"sha256:%b"' % sha256(value).hexdigest().encode()
+        for name, value in fields.items()
+    }

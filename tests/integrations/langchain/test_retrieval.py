@@ -17,6 +17,7 @@ from langchain_openai import OpenAIEmbeddings
 
 from lumen_otel import BudgetExceededError, ReplayDivergedError, replaying, trace
 from lumen_otel.integrations.stores import install
+from lumen_otel.recording.steps import vectors
 from tests.support import replies
 from tests.support.agents import gpt
 from tests.support.rerunning import rerun
@@ -110,6 +111,14 @@ def test_a_replay_builds_no_index_and_leaves_the_saved_one_alone(record, provide
     with replaying(run):
         assert build_and_ask(NEW_POLICY) == result
     assert (provider.requests, (tmp_path / "index.json").read_text()) == ([], saved)
+
+
+def test_an_index_too_large_to_keep_does_not_stop_a_replay(record, recordings, monkeypatch):
+    monkeypatch.setattr(vectors, "MAX_BATCH_BYTES", 0)
+    run, result = record(lambda: build_and_ask(POLICY))
+    assert [recordings.exchanges(step)[0].received.body is None for step in recordings.run.steps[:2]] == [True, False]
+    with replaying(run):
+        assert build_and_ask(POLICY) == result
 
 
 def test_a_resume_builds_the_index_from_the_recorded_vectors(record, provider):
