@@ -205,3 +205,23 @@ def test_each_message_of_a_thread_is_stored_once(record, recordings):
     record(lambda: [graph.invoke({"log": [HumanMessage(f"<message {number}>")]}, THREAD) for number in range(20)])
     stored = recordings.every_byte()
     assert stored.count(b"<message 0>") == stored.count(b"<message 18>") == 2  # as an input, and in the state
+
+
+@pytest.mark.parametrize("options", [{"mode": "replay"}, {"mode": "fork", "live_from": 1}], ids=["replay", "fork"])
+def test_a_program_that_deletes_its_thread_deletes_only_the_copy(options, record):
+    saver, thread_id = LumenCheckpointer(storage_dir="store"), THREAD["configurable"]["thread_id"]
+
+    def program():
+        saver.delete_thread(thread_id)
+        found = [chain(saver).get_state(THREAD).values, turn(saver, "one")]
+        saver.prune([thread_id])
+        asyncio.run(saver.adelete_thread(thread_id=thread_id))
+        return [*found, turn(saver, "two")]
+
+    turn(saver, "earlier")
+    run, recorded = record(program)
+    assert recorded == [{}, ["one", "saw 1"], ["two", "saw 1"]]
+    turn(saver, "later")
+    before = contents(saver)
+    found, outcome = rerun(run, program, **options)
+    assert (found, outcome.divergence, contents(saver)) == (recorded, None, before)

@@ -57,6 +57,10 @@ class ReplayedThread:
         self._fill(use, turn)
         return True
 
+    def empty(self) -> None:
+        self.copy.delete_thread(self.id)
+        self._is_filled = True
+
     def _fill(self, use: Use, turn: Turn | None) -> None:
         asked_for = use.configurable.get("checkpoint_id")
         wanted = savers.address(self.id, use.configurable.get("checkpoint_ns") or "", asked_for)

@@ -6,6 +6,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing
 from functools import partial
+from inspect import iscoroutinefunction
 from types import ModuleType
 from typing import Any
 
@@ -13,7 +14,9 @@ from lumen_otel.core.system.lru import LRU
 from lumen_otel.integrations.foreign import by_name
 from lumen_otel.integrations.langchain.replay.route import Access
 from lumen_otel.integrations.patching import Patches, Wrapper
+from lumen_otel.integrations.stores.subclasses import wrap_subclasses
 from lumen_otel.recording import current
+from lumen_otel.recording.gates import Gate
 
 _MAX_READ_THREADS = 10_000
 
@@ -23,6 +26,7 @@ _METHODS: dict[str, Access] = {
     "get_state_history": "read",
     "bulk_update_state": "update",
 }
+_DELETIONS = ("delete_thread", "delete_for_runs", "prune")  # a saver's own methods
 
 
 _read_threads: LRU[str, bool] = LRU(_MAX_READ_THREADS)
@@ -44,20 +48,40 @@ def patch_store_access(module: ModuleType, patches: Patches) -> None:
         yields = method in ("stream", "get_state_history")
         patches.wrap(module, f"Pregel.{method}", _wrapper(access, _iterated if yields else _called))
         patches.wrap(module, f"Pregel.a{method}", _wrapper(access, _iterated_async if yields else _awaited))
+    deletions = {prefix + name: partial(_sparing_the_store, name) for name in _DELETIONS for prefix in ("", "a")}
+    wrap_subclasses(module.BaseCheckpointSaver, deletions, patches)
+
+
+def _replay_gate() -> Gate | None:
+    gates = () if current.recorder is None else current.recorder.gates
+    return gates[0] if gates and getattr(gates[0], "is_replay", False) else None
+
+
+def _sparing_the_store(name: str, method: Callable[..., Any]) -> Wrapper:
+    def wrapper(wrapped: Callable[..., Any], saver: Any, args: Any, kwargs: Any) -> Any:
+        if (gate := _replay_gate()) is None:
+            return wrapped(*args, **kwargs)
+        from lumen_otel.integrations.langchain.replay.threads import deleted_from_copy
+
+        thread_id = by_name(("thread_id",), args, kwargs).get("thread_id") if name == "delete_thread" else None
+        if not deleted_from_copy(gate, saver, thread_id):
+            return wrapped(*args, **kwargs)
+        return asyncio.sleep(0) if iscoroutinefunction(method) else None
+
+    return wrapper
 
 
 def _wrapper(access: Access, form: Callable[..., Any]) -> Wrapper:
     def wrapper(wrapped: Callable[..., Any], graph: Any, args: Any, kwargs: Any) -> Any:
-        gates = () if current.recorder is None else current.recorder.gates
         if access == "read":
             _note_read(args[0] if args else kwargs.get("config"))
-        if not gates or not getattr(gates[0], "is_replay", False):
+        if (gate := _replay_gate()) is None:
             return wrapped(*args, **kwargs)
         from lumen_otel.integrations.langchain.replay.threads import rerouted
 
         leading = {"run": ("input", "config"), "read": ("config",), "update": ("config", "supersteps")}[access]
         options = by_name(leading, args, kwargs)
-        return form(partial(wrapped, *args[len(leading) :]), partial(rerouted, gates[0], graph, access, options))
+        return form(partial(wrapped, *args[len(leading) :]), partial(rerouted, gate, graph, access, options))
 
     return wrapper
 

@@ -52,6 +52,27 @@ _replays: WeakKeyDictionary[Gate, _Threads] = WeakKeyDictionary()
 _lock = threading.Lock()
 
 
+def _thread(gate: ReplayGate, thread_id: object, saver: Any, access: Access, given: Any) -> ReplayedThread:
+    with _lock:
+        if gate not in _replays:
+            _replays[gate] = _Threads(gate)
+        return _replays[gate].get(gate, str(thread_id), saver, access, given)
+
+
+def deleted_from_copy(gate: Gate, saver: Any, thread_id: object) -> bool:
+    """False if the saver is to delete it itself. `thread_id` is None for a deletion of only some checkpoints."""
+    if isinstance(saver, savers.MemoryCopy):
+        return False
+    if not isinstance(gate, ReplayGate):
+        gate.unchecked("deleting a graph's checkpoints")
+        return True
+    if gate.plan.mode == "resume":
+        return False
+    if thread_id is not None:
+        _thread(gate, thread_id, saver, "update", None).empty()
+    return True
+
+
 def rerouted(
     gate: Gate, graph: Any, access: Access, options: dict[str, Any], loop: asyncio.AbstractEventLoop | None
 ) -> dict[str, Any]:
@@ -65,10 +86,7 @@ def rerouted(
         gate.unchecked("opening a graph's thread")
         return options
     saver = saver.original if isinstance(saver, savers.MemoryCopy) else saver
-    with _lock:
-        if gate not in _replays:
-            _replays[gate] = _Threads(gate)
-        thread = _replays[gate].get(gate, str(configurable["thread_id"]), saver, access, options.get("input"))
+    thread = _thread(gate, configurable["thread_id"], saver, access, options.get("input"))
     use = Use(gate, saver if loop is None else savers.Blocking(saver, loop), configurable, options.get("input"))
     if is_on_copy := thread.prepare(use, access):
         use.route.details[names.GRAPH_ON_COPY] = True
