@@ -7,10 +7,11 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from lumen_otel.core.redaction.placeholders import PLACEHOLDER
+from lumen_otel.core.system.fingerprints import SizedCache
 
 MOST_MESSAGES = 250_000
 MOST_RECIPE_BYTES = 16 * 1024 * 1024
-_PART_BYTES = 120
+_PART_BYTES = 160
 
 _Recipe = list[slice | bytes]  # the masked bytes, as stretches of the original and what stands between them
 
@@ -20,8 +21,7 @@ class MaskCache:
 
     def __init__(self) -> None:
         self.unchanged: set[int] = set()
-        self._recipes: dict[int, _Recipe] = {}
-        self._recipe_bytes = 0
+        self._recipes: SizedCache[_Recipe] = SizedCache(MOST_RECIPE_BYTES)
 
     def masked(self, key: int, raw: bytes, mask: Callable[[bytes], bytes]) -> bytes:
         """For a key that is not in `unchanged`."""
@@ -29,16 +29,13 @@ class MaskCache:
             return b"".join([part if isinstance(part, bytes) else raw[part] for part in recipe])
         masked = mask(raw)
         if masked is raw:
-            # An arbitrary one goes. If the oldest did, conversations that take turns would all miss at once.
             if len(self.unchanged) >= MOST_MESSAGES:
                 with suppress(KeyError):
-                    self.unchanged.pop()
+                    self.unchanged.pop()  # an arbitrary one, as in `SizedCache`
             self.unchanged.add(key)
             return raw
-        if self._recipe_bytes > MOST_RECIPE_BYTES:
-            self._recipes, self._recipe_bytes = {}, 0
-        recipe = self._recipes[key] = _recipe_for(masked, raw)
-        self._recipe_bytes += sum(_PART_BYTES + (len(part) if isinstance(part, bytes) else 0) for part in recipe)
+        recipe = _recipe_for(masked, raw)
+        self._recipes.put(key, recipe, sum(len(part) if isinstance(part, bytes) else _PART_BYTES for part in recipe))
         return masked
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from lumen_otel.core.model.values import encode_value, to_json
 from lumen_otel.core.objects.classes import class_of
 from lumen_otel.core.objects.loaded import model_parts
+from lumen_otel.core.system.fingerprints import SizedCache, fingerprint
 from lumen_otel.integrations.foreign import is_a
 from lumen_otel.recording.open_span import OpenSpan
 from lumen_otel.recording.steps.attempt import MAX_BODY_BYTES
@@ -23,15 +24,14 @@ STEP_OF_AN_EMPTY_CHECKPOINT = -2
 _BOOKKEEPING = ("v", "id", "ts", "channel_versions", "versions_seen", "updated_channels")
 _KEPT_OUTSIDE_THE_CHECKPOINT = ("DeltaChannel", "TranscriptChannel")
 _ANY_SECRET = b'["Zq7-probe-4kX9w2"]'
-_CACHE_BYTES = 8 * 1024 * 1024
+_CACHE_BYTES = 32 * 1024 * 1024
 
 
 class _Messages:
     """A saver makes every message anew on each turn, and marshal recognises one far faster than it can be encoded."""
 
     def __init__(self) -> None:
-        self._known: dict[tuple[type, bytes], bytes] = {}
-        self._size = 0
+        self._known: SizedCache[bytes] = SizedCache(_CACHE_BYTES)
 
     def encoded(self, item: Any) -> bytes:
         if (known := class_of(item)).form != "pydantic":
@@ -39,14 +39,13 @@ class _Messages:
         try:
             extra, given, private = model_parts(item)
             parts = (known.dictionary(item), extra, private, len(given))
-            key = (type(item), marshal.dumps(parts, 2))  # later versions depend on reference counts
+            plain = marshal.dumps(parts, 2)  # later versions depend on reference counts
         except (TypeError, AttributeError, ValueError):  # it holds more than plain data
             return encode_value(item)
+        key = fingerprint(plain) ^ hash((type(item), type(item).__qualname__))
         if (found := self._known.get(key)) is None:
-            if self._size > _CACHE_BYTES:
-                self._known, self._size = {}, 0
-            found = self._known[key] = encode_value(item)
-            self._size += len(found) + len(key[1])
+            found = encode_value(item)
+            self._known.put(key, found, len(found))
         return found
 
 

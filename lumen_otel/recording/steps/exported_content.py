@@ -11,32 +11,11 @@ from lumen_otel.core import dialects
 from lumen_otel.core.dialects.blobs import without_blobs
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.values import plain_value, to_json
-from lumen_otel.core.system.fingerprints import fingerprint
+from lumen_otel.core.system.fingerprints import SizedCache, fingerprint
 
 MAX_ATTRIBUTE_BYTES = 512 * 1024
-_CACHE_BYTES = 32 * 1024 * 1024
-_ENTRY_BYTES = 150
 
-
-class _ConvertedMessages:
-    """A history's messages as elements of `gen_ai.input.messages`, each converted only the first time it is sent."""
-
-    def __init__(self) -> None:
-        self._by_api: dict[str, dict[int, bytes]] = {}
-        self._size = 0
-
-    def newest_first(self, endpoint: dialects.Endpoint, history: list[bytes]) -> Iterator[bytes]:
-        if self._size > _CACHE_BYTES:
-            self._by_api, self._size = {}, 0
-        known = self._by_api.setdefault(endpoint.api, {})
-        for message in reversed(history):
-            if (converted := known.get(key := fingerprint(message))) is None:
-                converted = known[key] = endpoint.dialect.input_message(message)
-                self._size += len(converted) + _ENTRY_BYTES
-            yield converted
-
-
-_converted = _ConvertedMessages()
+_converted: SizedCache[bytes] = SizedCache(32 * 1024 * 1024)
 
 
 def model_content(
@@ -48,7 +27,7 @@ def model_content(
     """All the arguments are masked already."""
     dialect = endpoint.dialect
     prompt = dialect.prompt_messages(fields, history)
-    newest, is_cut = _newest_that_fit(chain(reversed(prompt), _converted.newest_first(endpoint, history)))
+    newest, is_cut = _newest_that_fit(chain(reversed(prompt), _newest_first(endpoint, history)))
     answer = dialect.output_messages(reply) if reply is not None else None
     attributes = bounded(
         {
@@ -83,6 +62,16 @@ def bounded(values: dict[str, bytes | None]) -> names.Attributes:
         elif value is not None:
             attributes[name] = value.decode("utf-8", "replace")
     return attributes
+
+
+def _newest_first(endpoint: dialects.Endpoint, history: list[bytes]) -> Iterator[bytes]:
+    """As elements of `gen_ai.input.messages`, each converted only the first time it is sent."""
+    api = hash(endpoint.api)
+    for message in reversed(history):
+        if (converted := _converted.get(key := fingerprint(message) ^ api)) is None:
+            converted = endpoint.dialect.input_message(message)
+            _converted.put(key, converted, len(converted))
+        yield converted
 
 
 def _newest_that_fit(messages: Iterable[bytes]) -> tuple[list[bytes], bool]:

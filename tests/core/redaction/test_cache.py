@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from lumen_otel.core.redaction import Redactor, cache
 from lumen_otel.core.redaction.masker import Masker
+from lumen_otel.core.system.fingerprints import SizedCache, fingerprint
 
 RULES = (("credentials", "financial", "pii"), {}, lambda: b"key")
 WORDS = ["ada@example.com", "4111 1111 1111 1111", "[masked:email:00000000]", "é\n", '"', "\\", " and ", "x" * 300]
@@ -67,6 +68,16 @@ def test_more_messages_than_it_remembers_are_not_all_searched_again(monkeypatch)
     searched.clear()
     masker.history(messages)
     assert 100 <= len(searched) < 600
+
+
+def test_a_sized_cache_stays_within_its_size_and_still_serves_most_of_a_larger_round():
+    known, keys, misses = SizedCache(1_000_000), [fingerprint(b"%d" % number) for number in range(1100)], 0
+    for _ in range(10):
+        for key in keys:
+            if known.get(key) is None:
+                misses += 1
+                known.put(key, "value", 800)
+    assert sum(known.get(key) is not None for key in keys) <= 1001 and misses < 5500
 
 
 def test_fingerprints_are_secret_even_where_pythons_hash_is_not():
