@@ -233,7 +233,7 @@ class IoLog:
             self._latest_run = place
         if self._allowances:
             self._allowances.pop(place.trace_id, None)
-        request = None if self.start_up is None else self.unit_in(context or otel_context.get_current())
+        request = self.unit_in(context or otel_context.get_current())
         self._latest_is_a_requests = request is not None
         if self.waiting or request is not None:
             with contained("storing the I/O that came before a run"), self.lock:
@@ -252,6 +252,7 @@ class IoLog:
         unit.runs = {**(unit.runs or {}), place.trace_id: RunLabels(place.trace_id)}
         with contained("recording a run's input"):
             unit.store_input(place)
+        self.end_start_up()
         comes_anyway = self.waiting[None].waiting if is_the_first and None in self.waiting else ()
         for call in self.start_up or ():
             if call.original not in comes_anyway and (copy := call.spare.copy_for_requests()) is not None:

@@ -171,7 +171,7 @@ class Recorder:
         goes_elsewhere = destination is not None and destination is not self.destination
         parent, above, context = self.place(kind, name, context, is_a_job=is_a_job, goes_elsewhere=goes_elsewhere)
         destination = destination or (self.destination if parent is None else parent.destination)
-        unit = None if self.io.start_up is None else self.io.unit_in(context)
+        unit = self.io.unit_in(context)
         labels = self.labels_under(parent, context, destination, labels)
         if labels.user_id is None and (user or unit is not None):
             earlier = None if unit is None else unit.labels_of(f"{above.trace_id:032x}")

@@ -37,6 +37,7 @@ class Unit:
     """
 
     kind = "http"  # or "websocket", or "task"
+    ends_start_up = True
     room: Room | None = None  # for its I/O
     root: OpenSpan | None = None  # none if another library's span is around its steps
     is_written = False  # its root is in the journal
@@ -49,7 +50,7 @@ class Unit:
     def __init__(self, log: IoLog) -> None:
         self.log = log  # a forked child has another
         self.started_ns = now_ns()
-        if log.start_up is None:
+        if log.start_up is None and self.ends_start_up:
             log.end_start_up()
         for hook in on_begin:
             hook(self)

@@ -60,20 +60,22 @@ def test_no_planted_credential_is_in_any_stored_or_exported_byte(
         "Content-Type": "multipart/form-data; boundary=B",
     }
     parts = {"password": "PLANTED", "question": "a question, PLANTED-cookie"}
-    body = "".join(f'--B\r\nContent-Disposition: form-data; name="{n}"\r\n\r\n{v}\r\n' for n, v in parts.items()) + "--B--"
+    body = (
+        "".join(f'--B\r\nContent-Disposition: form-data; name="{n}"\r\n\r\n{v}\r\n' for n, v in parts.items()) + "--B--"
+    )
     echo = gzip.compress(b"an answer to PLANTED-bearer, with PLANTED-set-cookie")
     set_cookie = {"Set-Cookie": "sid=PLANTED-set-cookie", "Authorization": "Bearer PLANTED", "Content-Encoding": "gzip"}
 
     telemetry = instrumented()
-    with lumen_otel.scope(session_id="s"):
-        serve("/ask?token=PLANTED&page=2", body.encode(), headers, reply=echo, reply_headers=set_cookie)
-        serve("/ask", b"password=PLANTED&q=1", {"Content-Type": FORM}, reply=b'{"access_token": "PLANTED"}')
-        serve("/login", b'{"pin": "PLANTED"}', reply=b"PLANTED")
-        serve("/connect", b"grant_type=password&pin=PLANTED", reply=b"PLANTED")
+    serve("/ask?token=PLANTED&page=2", body.encode(), headers, reply=echo, reply_headers=set_cookie)
+    serve("/ask", b"password=PLANTED&q=1", {"Content-Type": FORM}, reply=b'{"access_token": "PLANTED"}')
+    serve("/login", b'{"pin": "PLANTED"}', reply=b"PLANTED")
+    serve("/connect", b"grant_type=password&pin=PLANTED", reply=b"PLANTED")
     lumen_otel.uninstrument()
     first, *_ = runs = recordings.runs
     lumen("export", first.trace_id, "--all-runs", "-o", "runs.jsonl")
-    lumen("push", *(run.trace_id for run in runs), "--endpoint", collector.url, "--content")
+    for run in runs:
+        lumen("push", run.trace_id, "--endpoint", collector.url, "--content")
 
     for stored in (recordings.every_byte(), Path("runs.jsonl").read_bytes(), collector.received_bytes):
         assert b"an answer" in stored and b"a question" in stored and b"PLANTED" not in stored
@@ -113,7 +115,7 @@ def test_content_is_masked_however_it_is_encoded(instrumented, recordings):
         return "".join(f"data: {json.dumps({'text': piece})}\n\n" for piece in pieces).encode()
 
     stream = {"Content-Type": "text/event-stream"}
-    instrumented(redact=["personal"])
+    instrumented(redact=["pii"])
     through_wsgi("/ask?to=ann%40example.com", b"to=ann%40example.com", {"Content-Type": FORM})
     through_wsgi("/ask", gzip.compress(b"\xff ann@example.com"), {"Content-Encoding": "gzip"})
     through_wsgi("/ask", reply=events("Write to ann", "@exam", "ple.com"), reply_headers=stream)

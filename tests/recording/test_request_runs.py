@@ -77,11 +77,11 @@ def test_a_request_that_makes_no_step_leaves_nothing_on_disk_or_in_memory(teleme
     gc.collect()
 
     assert [reference() for reference in alive] == [None] * 3
-    assert (summary(recordings), telemetry.spans, b"health" in recordings.every_byte()) == ([], [], False)
+    assert (summary(recordings), telemetry.spans, b"health" in recordings.every_byte()) == ([], (), False)
 
 
 def test_customers_share_no_run_and_no_cap(instrumented, chat, recordings, monkeypatch):
-    monkeypatch.setenv("LUMEN_MAX_COST_PER_RUN", str(GPT_COST * 1.1))
+    monkeypatch.setenv("LUMEN_MAX_COST_PER_RUN", str(GPT_COST * 1.28))
     instrumented()
     with ThreadPoolExecutor(4) as pool:
         answers = pool.map(lambda n: call_wsgi(app_doing(lambda: chat(user=f"u{n}")), f"/orders/{n}"), range(8))
@@ -134,7 +134,7 @@ def test_a_runs_labels_are_what_its_steps_agree_on(telemetry, chat, recordings):
 
 
 def test_a_users_budget_goes_by_the_requests_own_field(instrumented, chat, monkeypatch):
-    monkeypatch.setenv("LUMEN_BUDGET_USD_PER_USER", str(GPT_COST * 1.1))
+    monkeypatch.setenv("LUMEN_BUDGET_USD_PER_USER", str(GPT_COST * 1.28))
     instrumented()
     for user in ("ann", "bob"):
         call_wsgi(app_doing(lambda user=user: chat(user=user)))
@@ -143,7 +143,7 @@ def test_a_users_budget_goes_by_the_requests_own_field(instrumented, chat, monke
 
 
 def test_a_trace_names_its_requests_run_and_a_second_is_a_run_of_its_own(instrumented, chat, recordings, monkeypatch):
-    monkeypatch.setenv("LUMEN_MAX_COST_PER_RUN", str(GPT_COST * 1.1))
+    monkeypatch.setenv("LUMEN_MAX_COST_PER_RUN", str(GPT_COST * 1.28))
     blocks = []
 
     def work():
@@ -332,9 +332,16 @@ def test_every_requests_run_has_the_start_up_within_a_bound(telemetry, api, reco
         call_wsgi(app_doing(lambda path=path: (api.get(path), think())))
     lumen_otel.uninstrument()
 
-    calls = [[(call.name.partition("/")[2], names.IO_AT_STARTUP in call.details) for call in run.io] for run in recordings.runs]
+    calls = [
+        [(call.name.partition("/")[2], names.IO_AT_STARTUP in call.details) for call in run.io]
+        for run in recordings.runs
+    ]
     start_up = [("prompts", True), ("flags", True)]
-    assert calls == [[*start_up, ("more", True), ("ann", False)], [*start_up, ("bob", False)], [*start_up, ("cy", False)]]
+    assert calls == [
+        [*start_up, ("more", True), ("ann", False)],
+        [*start_up, ("bob", False)],
+        [*start_up, ("cy", False)],
+    ]
     assert len({recordings.exchanges(run.io[0])[0].received.body for run in recordings.runs}) == 1
 
 

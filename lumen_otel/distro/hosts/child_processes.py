@@ -178,6 +178,8 @@ def _parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent
         return None
     with contained("passing the run to a child process"):
         ours, ids = span_in(context) or recorder.inherited, otel_trace.get_current_span(context).get_span_context()
+        if ours is None and not ids.is_valid and (unit := recorder.unit_in(context)) and not _is_harmless(command):
+            ours = unit.root if unit.ended_ns else unit.root_in(recorder)
         is_implicit = not ids.is_valid and ours is None
         if is_implicit and not (shares_implicit_run or recorder.implicit_run.spans_command):
             return None
@@ -188,7 +190,7 @@ def _parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent
             ours.starts_a_process()
             ids = ids if ids.is_valid else ours.span.get_span_context()
         labels = recorder.destination.masker.labels(recorder.inherited_labels.overlaid(labels_in(context)))
-        if ours is not None and ours.kind == "process":  # its default tags are in no context
+        if ours is not None and ours.is_never_current:  # its default tags are in no context
             labels = ours.labels.overlaid(labels)
         trace_id = f"{ids.trace_id:032x}"
         limits = ours.limits if ours is not None and ours.trace_id == trace_id else LimitScope(trace_id)

@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 class _HandlerRequest(Unit):
     """`http.server` leaves the socket to its handler, so neither the request nor the response is kept."""
 
+    ends_start_up = False  # unless it makes a step: it may be a scrape of metrics, beside the real server
+
     def __init__(self, log: IoLog, handler: Any) -> None:
         super().__init__(log)
         self._request_line = (handler.command, handler.path)
