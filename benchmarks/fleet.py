@@ -1,4 +1,4 @@
-"""A fleet's figures: a cost report over 10,000,000 spans in ClickHouse, and 20,000 calls through an outage.
+"""A fleet's figures: a cost report over 10,000,000 spans in ClickHouse.
 
 Run from the repository's root: .ci/with-servers python -m benchmarks.fleet
 ClickHouse is chdb, in a process of its own, and shares this machine.
@@ -17,12 +17,11 @@ from contextlib import contextmanager
 from http.client import HTTPConnection
 from pathlib import Path
 
-from lumen_otel.sources.directory.source import TraceDirectory
 from tests.support import replies
 from tests.support.clickhouse import CREATE_TABLE, ClickHouse
 from tests.support.processes import serving
 from tests.support.programs import INSTRUMENT, LUMEN
-from tests.support.replies import GPT, GPT_COST
+from tests.support.replies import GPT
 from tests.support.servers import Collector, Provider, Server, unused_port
 
 ROOT = Path(__file__).parents[1]
@@ -96,25 +95,7 @@ def record(folder, calls, endpoint):
     with Provider() as provider:
         model = {"OPENAI_BASE_URL": f"{provider.url}/v1", "OPENAI_API_KEY": "none"}
         command = [*INSTRUMENT, sys.executable, "-c", PROGRAM, str(calls)]
-        return timed(command, LUMEN_TRACE_DIR=str(folder), OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, **model)[1]
-
-
-def outage(folder, calls):
-    print(
-        "| Collector | Seconds | Spans recorded | Got live | Got by push | Push, spans/s |\n|---|---|---|---|---|---|"
-    )
-    for name, delay in (("healthy", 0), ("takes 2 s", 2), ("down", None)):
-        with Collector() as live, Collector() as later:
-            live.delay, traces = delay, folder / name
-            seconds = record(traces, calls, f"http://127.0.0.1:{unused_port()}" if delay is None else live.url)
-            runs = list(TraceDirectory(traces).runs())
-            recorded = {span.span_id for run in runs for span in run.spans}
-            assert abs(sum(run.total_cost_usd for run in runs) - calls * GPT_COST) < 1e-9
-            assert len(recorded) == calls // CALLS_IN_A_RUN * SPANS_IN_A_RUN
-            _, pushing, _ = timed([*LUMEN, "push", "--trace-dir", traces, "--endpoint", later.url])
-            assert {span.span_id.hex() for span in later.spans} == recorded
-            counts = f"{len(recorded):,} | {len(live.spans):,} | {len(later.spans):,}"
-            print(f"| {name} | {seconds:.1f} | {counts} | {len(recorded) / pushing:,.0f} |", flush=True)
+        timed(command, LUMEN_TRACE_DIR=str(folder), OTEL_EXPORTER_OTLP_ENDPOINT=endpoint, **model)
 
 
 @contextmanager
@@ -174,15 +155,11 @@ def reports(folder, spans, foreign):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--spans", type=int, default=10_000_000, help="in ClickHouse; 0 leaves that part out")
+    parser.add_argument("--spans", type=int, default=10_000_000, help="in ClickHouse")
     parser.add_argument("--foreign", type=int, default=10, help="the percentage of runs that are another tool's")
-    parser.add_argument("--calls", type=int, default=20_000, help="in each outage; 0 leaves that part out")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.spans:
-            reports(Path(folder), options.spans, options.foreign)
-        if options.calls:
-            outage(Path(folder), options.calls)
+        reports(Path(folder), options.spans, options.foreign)
 
 
 if __name__ == "__main__":

@@ -16,10 +16,10 @@ logger = logging.getLogger("lumen_otel")
 counts: Counter[str] = Counter()
 
 
-def report(kind: str, message: str) -> None:
-    """Count a fault, and log it if it is the first of its kind."""
+def report(kind: str, message: str, *, repeats: bool = False) -> None:
+    """Count a fault, and log it if it is the first of its kind. With `repeats`, the caller sees to it that few are."""
     counts[kind] += 1
-    if counts[kind] == 1:
+    if counts[kind] == 1 or repeats:
         logger.warning("lumen: %s", message)
 
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 from opentelemetry import context as otel_context
 
 from lumen_otel.core.faults import contained
-from lumen_otel.core.system import fork
+from lumen_otel.core.system import fork, fork_warning
 from lumen_otel.core.system.greenlets import Greenlet, patched_by
 from lumen_otel.recording.otel_compat import SUPPRESS_KEY
 
@@ -28,7 +28,7 @@ class Background:
     def __init__(self, name: str, work: Callable[[], None], interval: float) -> None:
         self._name = name
         self._work = work
-        self._interval = interval
+        self.interval = interval  # the work may change it
         self.reset()
         _all.add(self)
 
@@ -80,9 +80,11 @@ class Background:
     def _loop(self, thread: object) -> None:
         # What this thread does is not the program's work, so no instrumentor should trace it.
         otel_context.attach(otel_context.Context({SUPPRESS_KEY: True, _OURS_KEY: True}))
+        if isinstance(thread, threading.Thread):
+            fork_warning.note_own_thread()
         process = os.getpid()
         while self._thread is thread:
-            self._wake.wait(self._interval)
+            self._wake.wait(self.interval)
             if os.getpid() != process:  # a greenlet that was woken just before a fork
                 return
             self._wake.clear()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -239,6 +239,42 @@ def replace_backoff(exporter: object, seconds_before: Callable[[int], float]) ->
         vars(client)["_compute_backoff"] = seconds_before
 
 
+Answer = tuple[int | str | None, str]  # HTTP's status or gRPC's, or None if none came; and gRPC's details
+
+
+@contextmanager
+def answers_to(exporter: Any) -> Iterator[list[Answer] | None]:
+    """One for each request that an OTLP exporter makes within the block, since it reports only that it failed.
+
+    None for any other exporter.
+    """
+    client = getattr(exporter, "_client", None)
+    # Over HTTP, over gRPC, and over HTTP in older SDKs.
+    senders = [(client, "_submit"), (client, "Export"), (hasattr(exporter, "_session") and exporter, "_export")]
+    found = [(owner, name) for owner, name in senders if hasattr(owner, name)]
+    if not found or not type(exporter).__module__.startswith("opentelemetry.exporter.otlp."):
+        yield None
+        return
+    owner, name = found[0]
+    send, answers = getattr(owner, name), list[Answer]()
+
+    def send_and_note(*args: Any, **kwargs: Any) -> Any:
+        try:
+            response = send(*args, **kwargs)
+        except Exception as error:
+            failure: Any = error
+            answers.append((failure.code().name, failure.details() or "") if hasattr(error, "details") else (None, ""))
+            raise
+        answers.append((getattr(response, "status_code", None), ""))
+        return response
+
+    setattr(owner, name, send_and_note)
+    try:
+        yield answers
+    finally:
+        setattr(owner, name, send)
+
+
 _LOGS_APIS = ("opentelemetry.logs._internal", "opentelemetry._logs._internal")  # since 1.46, and before
 
 
@@ -391,6 +427,11 @@ RELIANCES = (
     Reliance(
         "an export may change a seeded program's random numbers",
         _of("OTLPSpanExporter", "_client._compute_backoff"),
+        known_since=(1, 46),
+    ),
+    Reliance(
+        "spans that a collector has refused for good are sent again",
+        _of("OTLPSpanExporter", "_client._submit"),
         known_since=(1, 46),
     ),
     Reliance("events do not reach the program's logger provider", _of("logs API", "_LOGGER_PROVIDER")),

@@ -134,7 +134,8 @@ def test_calls_do_not_wait_for_a_collector_that_never_answers(instrumented, coll
     assert telemetry.provider.force_flush(50) is False
     lumen_otel.uninstrument()  # as at exit
     assert len(collector.requests) == 1  # all this while, the first batch was still waiting
-    assert len(recordings.run.steps) == 10 and faults.counts["export"] > 1
+    assert len(recordings.run.steps) == 10 and faults.counts["export"] == 1
+    assert "did not answer in time, so up to 11 spans were not exported" in caplog.text
     assert [record.name for record in caplog.records if record.levelname == "WARNING"] == ["lumen_otel"]
     answer.set()
     caplog.clear()

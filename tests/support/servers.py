@@ -76,8 +76,8 @@ class _Handler(BaseHTTPRequestHandler):
 class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, port=0):
+        super().__init__(("127.0.0.1", port), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.requests = []
         self.closing = threading.Event()
@@ -124,10 +124,21 @@ def plain_answer(request):
 
 
 class Collector(Server):
+    """`requests` has only those that it takes."""
+
     delay = 0
+    status = 200  # or a function of the request
+
+    def __init__(self, port=0):
+        self.refused = []
+        super().__init__(port)
 
     def answer(self, request):
-        return replies.Reply([self.delay, b""], content_type="application/x-protobuf")
+        status = self.status(request) if callable(self.status) else self.status
+        if status != 200:
+            self.requests.remove(request)
+            self.refused.append(request)
+        return replies.Reply([self.delay, b""], status=status, content_type="application/x-protobuf")
 
     @property
     def spans(self):

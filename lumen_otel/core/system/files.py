@@ -1,4 +1,4 @@
-"""Replace a file atomically, and wait out another process's brief use of one, which Windows does not allow for."""
+"""Make and replace files safely, and wait out another process's brief use of one, which Windows does not allow for."""
 
 from __future__ import annotations
 
@@ -30,6 +30,21 @@ def retry_if_busy(action: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> 
 DRAFT_PATTERN = r"tmp\w{8}\.tmp"  # what a crash can leave behind
 
 
+def _draft_in(folder: Path) -> Path:
+    """Not `tempfile`, which on Windows tries two billion names in a folder that it may not write to."""
+    return folder / f"tmp{os.urandom(4).hex()}.tmp"
+
+
+def unnamed_file(folder: Path) -> int:
+    """The descriptor of a private file that is gone once it is closed."""
+    draft, flags = _draft_in(folder), os.O_RDWR | os.O_CREAT | os.O_EXCL
+    if sys.platform == "win32":
+        return os.open(draft, flags | os.O_BINARY | os.O_TEMPORARY)
+    descriptor = os.open(draft, flags, 0o600)
+    draft.unlink(missing_ok=True)
+    return descriptor
+
+
 def replace_file(
     path: Path,
     parts: Iterable[bytes | bytearray],
@@ -43,8 +58,7 @@ def replace_file(
 
     A file that is not `private` keeps its permissions. `check` may refuse the finished draft by raising.
     """
-    # Not `tempfile`, which on Windows tries two billion names in a folder that it may not write to.
-    draft = (drafts or path.parent) / f"tmp{os.urandom(4).hex()}.tmp"
+    draft = _draft_in(drafts or path.parent)
     flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
     descriptor = os.open(draft, flags, 0o600 if private else 0o666)
     try:

@@ -30,6 +30,7 @@ class Part(Enum):
     CHECKPOINTS = "the checkpoints"
     LEDGERS = "the ledgers"
     ACTIVATION = "the activation"
+    NEW_EXPORTER = "an exporter that is being made"
     # What the child must not share with its parent.
     GREENLETS = "the background greenlets"
     IDS = "the ids"

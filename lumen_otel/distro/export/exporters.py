@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import random
+import codecs
+import math
+import threading
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from lumen_otel.core import faults
 from lumen_otel.core.config import Settings, otlp_endpoint
-from lumen_otel.core.system import fork_warning
+from lumen_otel.core.system import fork, fork_warning
 from lumen_otel.core.system.greenlets import on_real_thread
 from lumen_otel.distro.export.variables import exporter_names, uses_grpc
 from lumen_otel.recording import otel_compat
@@ -19,15 +22,23 @@ T = TypeVar("T")
 Signal = Literal["traces", "logs"]
 _NOUNS = {"traces": ("trace", "spans"), "logs": ("log", "events")}
 
+_FORK_WAIT_SECONDS = 5.0
+
+_making = threading.RLock()
+
 
 class ExportTarget(NamedTuple):
     name: str  # for messages; holds no credentials
     kind: type[Any]
     make: Callable[[], Any]
 
+    @property
+    def is_otlp(self) -> bool:
+        return "otlp" in self.kind.__module__
+
     def is_served_by(self, exporter: object) -> bool:
         """Whether the program's own exporter already sends there."""
-        if "otlp" not in self.kind.__module__ or "otlp" not in type(exporter).__module__:
+        if not self.is_otlp or "otlp" not in type(exporter).__module__:
             return type(exporter) is self.kind
         theirs = otel_compat.endpoint_of(exporter)
         return not isinstance(theirs, str) or _address(theirs) == self.name
@@ -51,6 +62,13 @@ def destinations_named(names: Iterable[str], settings: Settings, signal: Signal)
 def exporting(exporter: object, export: Callable[[], T]) -> T:
     """The clients of gRPC and Kafka wait in C, so a dead collector would stop all of a program's greenlets."""
     return on_real_thread(export) if _has_client_in_c(type(exporter)) else export()
+
+
+def new_exporter(make: Callable[[], T]) -> T:
+    """That imports modules. A fork waits for it, or the child would inherit them half loaded, and locked for good."""
+    with _making:
+        codecs.lookup("idna")  # which the first connection would import
+        return make()
 
 
 def load_exporter(entry_point: Any) -> Any:
@@ -77,7 +95,7 @@ def _otlp(name: str, settings: Settings, endpoint: str, signal: Signal) -> Expor
 
     def make() -> Any:
         exporter = kind(endpoint)
-        otel_compat.replace_backoff(exporter, lambda retry: 2**retry * random.SystemRandom().uniform(0.8, 1.2))
+        otel_compat.replace_backoff(exporter, lambda retry: math.inf)  # no retry: the queue sends it again
         return exporter
 
     mute_in_background(kind.__module__)
@@ -108,3 +126,20 @@ def _installed(entry_name: str, name: str, signal: Signal) -> ExportTarget | Non
 
 def _address(endpoint: str) -> str:
     return urlsplit(endpoint if "//" in endpoint else f"//{endpoint}").netloc.rpartition("@")[2]
+
+
+def _hold_making() -> None:
+    _making.acquire(timeout=_FORK_WAIT_SECONDS)
+
+
+def _release_making() -> None:
+    with suppress(RuntimeError):  # the wait for it timed out
+        _making.release()
+
+
+def _renew_making() -> None:
+    global _making
+    _making = threading.RLock()
+
+
+fork.register(fork.Part.NEW_EXPORTER, before=_hold_making, in_parent=_release_making, in_child=_renew_making)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 import time
 from collections import deque
@@ -16,35 +17,39 @@ from lumen_otel.core.model.dedup import SCOPE_NAME
 from lumen_otel.core.model.events import Event
 from lumen_otel.distro.export.exporters import ExportTarget, destinations_named
 from lumen_otel.distro.export.log_records import log_record, readable
+from lumen_otel.distro.export.losses import ExportLosses
 from lumen_otel.distro.export.queue import BatchQueue
 from lumen_otel.recording import current, destination, otel_compat
 from lumen_otel.recording.background import Background
 from lumen_otel.storage.journal.events import event_of
 from lumen_otel.storage.journal.records import Logged, Record
 from lumen_otel.storage.journal.writer import SentWithContent
+from lumen_otel.storage.layout import Layout
 from lumen_otel.version import __version__
 
 DERIVE_SECONDS = 0.2
 
 
 class EventQueue(BatchQueue[Event]):
-    noun = "events"
-
-    def __init__(self, where: ExportTarget, *, was_named: bool) -> None:
-        super().__init__(where.name, where.make, "OTEL_BLRP", max_waiting=65_536, delay_ms=1000)
-        self.where = where
-        self._was_named = was_named
+    def __init__(self, where: ExportTarget, layout: Layout, *, was_named: bool) -> None:
+        losses = ExportLosses(where, "event", is_quiet=not was_named)  # many an endpoint that takes spans refuses logs
+        super().__init__(where, layout, losses, "OTEL_BLRP", max_waiting=2048, delay_ms=1000)
         self._has_content = where.kind in (FileLogExporter, ConsoleLogExporter) or exports_content("EVENT")
 
     def size_of(self, item: Event) -> int:
         return 1000 + len(item.message or "") + len(str(item.fields))
 
+    def time_of(self, item: Event) -> int:
+        return item.time_ns
+
     def exportable(self, item: Event) -> object:
         return readable(log_record(item, has_content=self._has_content))
 
-    def report_loss(self, what: str) -> None:
-        if self._was_named:  # many an endpoint that takes spans refuses logs
-            super().report_loss(what)
+    def packed(self, item: Event) -> bytes:
+        return pickle.dumps(item)
+
+    def unpacked(self, entry: bytes) -> object:
+        return self.exportable(pickle.loads(entry))
 
 
 class EventExporters:
@@ -55,7 +60,7 @@ class EventExporters:
         self._programs_provider = programs_provider
         self._were_named = bool(names)
         found = destinations_named(names or ["otlp"], settings, "logs")
-        self._queues = [EventQueue(where, was_named=self._were_named) for where in found]
+        self._queues = [EventQueue(where, Layout(settings.trace_dir), was_named=self._were_named) for where in found]
         self._background = Background("lumen-events", self._derive_events, DERIVE_SECONDS)
         self.reset()
         if self._were_named and self._queues:

@@ -20,15 +20,13 @@ from lumen_otel.recording.steps.exported_content import MAX_ATTRIBUTE_BYTES
 
 def exportable(span: ReadableSpan) -> ReadableSpan:
     """Several instrumentors record prompts unless told not to. The program's own exporters still get those."""
-    if span.instrumentation_scope is not None and span.instrumentation_scope.name == SCOPE_NAME:
+    if _is_lumens(span):
         return span
     recorder, attributes, description = current.recorder, span.attributes or {}, span.status.description
-    gated = copy.copy(span)
     if is_genai(attributes) and (recorder is None or not recorder.exports_content):
-        replace_attributes(gated, without_content(attributes))
-        replace_events(gated, [_bare(event) for event in span.events])
-        description = None
-    elif recorder is not None:
+        return _without_content(span, {})
+    gated = copy.copy(span)
+    if recorder is not None:
         masker = recorder.destination.masker
         replace_attributes(gated, _bounded(masker.attributes(attributes)))
         events = [
@@ -39,6 +37,31 @@ def exportable(span: ReadableSpan) -> ReadableSpan:
         description = description and masker.error_message(description)
     replace_status(gated, Status(span.status.status_code, description))
     return gated
+
+
+def withholds_content_from_disk() -> bool:
+    """Whether spans carry content to a collector that the user has told Lumen not to store."""
+    recorder = current.recorder
+    return recorder is not None and recorder.exports_content and not recorder.may_store_all_content
+
+
+def storable(span: ReadableSpan) -> ReadableSpan:
+    """As it is exported, but with no content that the journal would be denied."""
+    if withholds_content_from_disk() and (_is_lumens(span) or is_genai(span.attributes or {})):
+        return _without_content(span, {names.CONTENT_CUT: True})
+    return exportable(span)
+
+
+def _is_lumens(span: ReadableSpan) -> bool:
+    return span.instrumentation_scope is not None and span.instrumentation_scope.name == SCOPE_NAME
+
+
+def _without_content(span: ReadableSpan, marks: Mapping[str, Any]) -> ReadableSpan:
+    bare = copy.copy(span)
+    replace_attributes(bare, {**without_content(span.attributes or {}), **marks})
+    replace_events(bare, [_bare(event) for event in span.events])
+    replace_status(bare, Status(span.status.status_code))
+    return bare
 
 
 def _bare(event: Event) -> Event:

@@ -17,13 +17,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.util.re import parse_env_headers
 
 from lumen_otel.core.addresses import Address, root_cause
+from lumen_otel.distro.export.delivery import RETRYABLE_GRPC, RETRYABLE_HTTP, is_too_large_for_grpc
 from lumen_otel.version import __version__
 
 PAUSES = (0.5, 1.0, 2.0, 4.0)  # seconds before each further try
 _LONGEST_PAUSE = 60
 _PROTOBUF = "application/x-protobuf"
-_RETRYABLE = (429, 502, 503, 504)
-_RETRYABLE_GRPC = ("CANCELLED", "DEADLINE_EXCEEDED", "ABORTED", "OUT_OF_RANGE", "UNAVAILABLE", "DATA_LOSS")
 _GRPC_METHOD = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 
@@ -112,7 +111,7 @@ class Sender:
             with suppress(DecodeError):
                 words = import_module("google.rpc.status_pb2").Status.FromString(answer.content).message
         message = f"{self.name} answered {status}: {self._address.quoted(words) or answer.reason}"
-        if status not in _RETRYABLE:
+        if status not in RETRYABLE_HTTP:
             return (TooLargeError if status == 413 else ServerError)(message)
         busy, asked = _BusyError(message), answer.headers.get("retry-after", "")
         busy.pause = float(asked) if asked.isdecimal() else 0.0
@@ -136,8 +135,8 @@ class Sender:
                 return bytes(call(request, self._timeout, tuple(self._headers.items()), compression=compression))
             except grpc.RpcError as error:
                 code, words = error.code().name, self._address.quoted(error.details() or "")
-                too_large = code in ("RESOURCE_EXHAUSTED", "OUT_OF_RANGE") and "large" in words
-                kind = TooLargeError if too_large else _BusyError if code in _RETRYABLE_GRPC else ServerError
+                too_large = is_too_large_for_grpc(code, words)
+                kind = TooLargeError if too_large else _BusyError if code in RETRYABLE_GRPC else ServerError
                 raise kind(f"{self.name} gave {code}: {words}") from None
 
         return post

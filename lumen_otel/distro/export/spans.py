@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
@@ -11,11 +11,14 @@ from opentelemetry.sdk.trace import ReadableSpan, Span, SpanProcessor
 from lumen_otel.core.config import Settings
 from lumen_otel.core.faults import contained
 from lumen_otel.core.system import fork
-from lumen_otel.distro.export.exporters import ExportTarget, destinations
+from lumen_otel.distro.export.exporters import destinations
 from lumen_otel.distro.export.logs import event_export
-from lumen_otel.distro.export.queue import ExportQueue
 from lumen_otel.recording import current, otel_compat
 from lumen_otel.recording.background import borrowed_threads
+from lumen_otel.storage.layout import Layout
+
+if TYPE_CHECKING:
+    from lumen_otel.distro.export.span_queue import SpanQueue
 
 EXIT_TIMEOUT_SECONDS = 1.5
 
@@ -24,15 +27,18 @@ class Export:
     """One for the process: its queues outlive a change of provider."""
 
     def __init__(self) -> None:
-        self.queues: tuple[tuple[ExportTarget, ExportQueue], ...] = ()
+        self.queues: tuple[SpanQueue, ...] = ()
         self.is_lumens_own = False  # named by a Lumen setting, which no other library reads
 
     def configure(self, settings: Settings | None) -> None:
         self.drain()
-        for _, queue in self.queues:
+        for queue in self.queues:
             queue.stop()
-        found = [] if settings is None else destinations(settings)
-        self.queues = tuple((where, ExportQueue(where.name, where.make)) for where in found)
+        self.queues = ()
+        if settings is not None and (found := destinations(settings)):
+            from lumen_otel.distro.export.span_queue import SpanQueue
+
+            self.queues = tuple(SpanQueue(where, Layout(settings.trace_dir)) for where in found)
         self.is_lumens_own = settings is not None and bool(settings.otlp_endpoint)
         event_export.configure(settings)
 
@@ -40,12 +46,14 @@ class Export:
         return _ExportProcessor(self, provider)
 
     def drain(self, timeout: float = EXIT_TIMEOUT_SECONDS) -> None:
-        for _, queue in self.queues:
+        for queue in self.queues:  # so that they all send at once
+            queue.wake()
+        for queue in self.queues:
             queue.drain(timeout)
         event_export.drain(timeout)
 
     def wake(self) -> None:
-        for _, queue in self.queues:
+        for queue in self.queues:
             queue.wake()
         event_export.wake()
 
@@ -54,11 +62,11 @@ class Export:
         return bool(self.queues) or event_export.goes_anywhere
 
     def before_fork(self) -> None:
-        for _, queue in self.queues:
+        for queue in self.queues:
             queue.before_fork()
 
     def after_fork_in_child(self) -> None:
-        for _, queue in self.queues:
+        for queue in self.queues:
             queue.reset()
 
 
@@ -66,9 +74,9 @@ class _ExportProcessor(SpanProcessor):
     def __init__(self, export: Export, provider: Any) -> None:
         self._export = export
         self._provider = provider
-        self._chosen: tuple[object, int, list[ExportQueue]] = ((), 0, [])
+        self._chosen: tuple[object, int, list[SpanQueue]] = ((), 0, [])
 
-    def _queues(self) -> list[ExportQueue]:
+    def _queues(self) -> list[SpanQueue]:
         """Decided late, since a program may add its exporter after Lumen has joined."""
         queues, visible = self._export.queues, otel_compat.span_processors(self._provider)
         processors = visible or ()
@@ -76,7 +84,7 @@ class _ExportProcessor(SpanProcessor):
             theirs = [getattr(processor, "span_exporter", None) for processor in processors]
             # A vendor's provider hides its exporters, and reads the standard variables itself.
             may_export = visible is not None or self._export.is_lumens_own
-            chosen = [queue for where, queue in queues if may_export and not any(map(where.is_served_by, theirs))]
+            chosen = [queue for queue in queues if may_export and not any(map(queue.where.is_served_by, theirs))]
             self._chosen = (queues, len(processors), chosen)
         return self._chosen[2]
 
@@ -98,7 +106,7 @@ class _ExportProcessor(SpanProcessor):
 
     def force_flush(self, timeout_millis: int = 30000) -> bool:
         deadline = time.monotonic() + timeout_millis / 1000
-        flushed = [queue.flush(deadline - time.monotonic()) for _, queue in self._export.queues]
+        flushed = [queue.flush(deadline - time.monotonic()) for queue in self._export.queues]
         return event_export.flush(deadline - time.monotonic()) and all(flushed)
 
     def shutdown(self) -> None:

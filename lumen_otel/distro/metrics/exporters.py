@@ -15,7 +15,7 @@ from opentelemetry.sdk.metrics.export import MetricExporter, MetricExportResult,
 from lumen_otel.core import faults
 from lumen_otel.core.config import Settings
 from lumen_otel.core.system import fork, fork_warning
-from lumen_otel.distro.export.exporters import exporting, load_exporter
+from lumen_otel.distro.export.exporters import exporting, load_exporter, new_exporter
 from lumen_otel.distro.export.variables import uses_grpc, whole_number
 from lumen_otel.recording import otel_compat
 from lumen_otel.recording.background import Background, condition, mute_in_background
@@ -111,7 +111,7 @@ class Push(MetricsExporter, MetricReader):
                 self._changed.notify_all()
 
     def _receive_metrics(self, metrics_data: MetricsData, timeout_millis: float = 10_000, **kwargs: Any) -> None:
-        self._exporter = self._exporter or self._make_exporter()
+        self._exporter = self._exporter or new_exporter(self._make_exporter)
         try:
             has_failed = (
                 exporting(self._exporter, partial(self._exporter.export, metrics_data)) is MetricExportResult.FAILURE

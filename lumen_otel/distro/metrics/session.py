@@ -18,7 +18,7 @@ from lumen_otel.core import faults
 from lumen_otel.core.model.dedup import SCOPE_NAME
 from lumen_otel.core.system import fork
 from lumen_otel.core.system.greenlets import patched_by
-from lumen_otel.distro.export.queue import dropped_spans
+from lumen_otel.distro.export.losses import dropped_spans
 from lumen_otel.distro.export.spans import EXIT_TIMEOUT_SECONDS
 from lumen_otel.distro.metrics.exporters import MetricsExporter, exporters_for
 from lumen_otel.recording import current, metrics, otel_compat

@@ -145,10 +145,10 @@ def test_none_switches_them_off(meters, instrumented, monkeypatch):
     assert meters.points(DURATION) == []
 
 
-def test_lumens_own_faults_and_drops_are_counted(meters, instrumented, monkeypatch, tmp_path, caplog):
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "lumen_file")
-    monkeypatch.setenv("OTEL_EXPORTER_LUMEN_FILE_PATH", str(tmp_path))
-    monkeypatch.setattr("lumen_otel.distro.export.queue.dropped_spans", drops := type(faults.counts)())
+def test_lumens_own_faults_and_drops_are_counted(meters, instrumented, monkeypatch, collector, caplog):
+    collector.status = 400
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", f"{collector.url}/v1/traces")
+    monkeypatch.setattr("lumen_otel.distro.export.losses.dropped_spans", drops := type(faults.counts)())
     monkeypatch.setattr("lumen_otel.distro.metrics.session.dropped_spans", drops)
     telemetry = instrumented()
     with lumen_otel.trace():
