@@ -55,6 +55,8 @@ def function_beginner(function: Callable[..., Any]) -> Callable[[tuple[Any, ...]
 class FunctionCall(Activity):
     """It has an `IoCall` in place of a span. Whatever it does is part of it, model calls and tools included."""
 
+    takes_its_steps_along = True  # as soon as it is answered
+
     def __init__(self, recorder: Recorder, request: IoRequest, passed: Mapping[str, Argument]) -> None:
         """What it changes in the arguments that are `passed` is recorded too."""
         self._recorder = recorder
@@ -70,11 +72,12 @@ class FunctionCall(Activity):
             return None
         from lumen_otel.replay.serve.answers import FunctionRequest, answer
 
-        self._excuse_steps_within(request.recorded)
+        if self.takes_its_steps_along:
+            self.excuse_steps_within(request.recorded)
         arguments = {name: argument.value for name, argument in self._passed.items()}
         return answer(request.recorded, served.received, FunctionRequest(arguments), served.stop)
 
-    def _excuse_steps_within(self, recorded: Span) -> None:
+    def excuse_steps_within(self, recorded: Span) -> None:
         from lumen_otel.replay.gate import ReplayGate
 
         original = recorded.details.get(names.COMMAND_ID, recorded.span_id)

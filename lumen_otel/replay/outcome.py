@@ -30,6 +30,7 @@ class ReplayOutcome:
     ran: tuple[str, ...] = ()  # what the program was seen to do while it was being replayed: "wrote out.txt"
     kept_offline: tuple[str, ...] = ()  # the hosts and commands that libraries tried for themselves
     differences: tuple[str, ...] = ()  # between a loose replay's requests and those whose answers they got
+    token_exchanges: tuple[str, ...] = ()  # the requests that were given a placeholder
 
     @classmethod
     def of(cls, script: Script, shared: SharedState, *, has_finished: bool = True) -> ReplayOutcome:
@@ -65,6 +66,7 @@ class ReplayOutcome:
             tuple(dict.fromkeys(shared.notices("ran"))),
             tuple(dict.fromkeys(shared.notices("offline"))),
             reported_differences(shared),
+            tuple(dict.fromkeys(shared.notices("token"))),
         )
 
     def what_ran(self) -> str | None:
@@ -81,6 +83,8 @@ class ReplayOutcome:
             lines.append(f"Tolerated differences in {more} more steps. A strict replay refuses them.")
         if self.differences:
             lines += [*self.differences, "Those got the recorded answers. For real, they might get others."]
+        if self.token_exchanges:
+            lines.append(f"Tokens are never recorded, so {', '.join(self.token_exchanges)} got a placeholder.")
         if self.is_reconstructed:
             lines.append(
                 "This replay is reconstructed: its answers were built from the messages on spans, "

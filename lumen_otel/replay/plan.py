@@ -66,6 +66,7 @@ class Notice(msgspec.Struct, frozen=True):
         "listening",
         "running",
         "offline",
+        "token",
     ]
     text: str = ""
 

@@ -97,6 +97,9 @@ class Seal(Gate):
         is_own = effect.kind == "connection" and self._is_the_programs_own_socket(effect)
         return self._plan.mode == "replay" and not is_own and not self._is_allowed(effect)
 
+    def note_placeholder_token(self, request: str) -> None:
+        self._note(Notice("token", request))
+
     def _lets_run(self, effect: Effect, act: str | None = None, *, is_optional: bool = False) -> bool:
         """Raises a refusal. False for what a library does for itself, which is to fail without ending the replay."""
         is_sealed = self._plan.mode == "replay"

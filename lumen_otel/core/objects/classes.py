@@ -18,7 +18,8 @@ from lumen_otel.core.system.own_code import is_programs_own
 
 T = TypeVar("T")
 
-SLOTTED = ("langgraph.types:Send",)  # libraries' classes whose slots are known to be all of them
+# Libraries' classes whose slots are known to be all of them.
+SLOTTED = ("langgraph.types:Send", "langgraph.store.base:Item", "langgraph.store.base:SearchItem")
 FROZEN_DICT = "builtins:frozendict"  # from Python 3.15, and no subclass of dict
 CONTAINERS = (OrderedDict, dict, list, tuple, str, set, frozenset, deque, int, float, bytes)
 

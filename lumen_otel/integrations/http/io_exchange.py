@@ -54,13 +54,18 @@ def io_exchange_for(
         port=address.port or (443 if address.scheme == "https" else 80),
     )
     call = IoCall(recorder, described)
-    return IoExchange(adapter, request, call, _Response(recorder, call, address, header_list))
+    exchange = IoExchange(adapter, request, call, _Response(recorder, call, address, header_list))
+    if described.is_private and recorder.is_silent:  # a replay
+        from lumen_otel.integrations.http.token_exchange import placeholder_answer
+
+        exchange.stand_in = placeholder_answer(described, method, path, body)
+    return exchange
 
 
 class IoExchange(Exchange[RequestT, ResponseT]):
     """Each try and each redirect is a call of its own."""
 
-    __slots__ = ("_adapter", "_call", "_response")
+    __slots__ = ("_adapter", "_call", "_response", "stand_in")
 
     def __init__(
         self, adapter: Adapter[RequestT, ResponseT], request: RequestT, call: IoCall, response: _Response
@@ -69,6 +74,7 @@ class IoExchange(Exchange[RequestT, ResponseT]):
         self._request = request
         self._call = call
         self._response = response
+        self.stand_in: RecordedResponse | None = None  # for what no recording holds
 
     def admit(self) -> ResponseT | None:
         if (served := self._admit()) is None:
@@ -88,7 +94,7 @@ class IoExchange(Exchange[RequestT, ResponseT]):
 
     def _admit(self) -> RecordedResponse | None:
         call = self._call
-        served = call.admit()
+        served = self.stand_in or call.admit()
         if call.is_stored:
             call.on_exit = self._response.closed
         return served

@@ -27,7 +27,6 @@ class Store:
     holds: ClassVar[Literal["index", "vectors", "memory", "conversation", "session"]]
     reads: ClassVar[tuple[str, ...]] = ()
     writes: ClassVar[tuple[str, ...]] = ()
-    can_tell_what_it_holds: ClassVar[bool] = False  # whether `lacks` is implemented
 
     def title(self, method: str) -> str:
         return method
@@ -47,6 +46,10 @@ class Store:
         """What is stored of the arguments, and what the call is matched by."""
         return arguments
 
+    def is_checkable(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether `lacks` can tell of this very write, so that a resume need not ask the user."""
+        return False
+
     def lacks(self, call: StoreCall, before: list[Any] | None) -> Steps:
         """Whether the real store is without a recorded write. `before` is the conversation without it, if known."""
         yield from ()
@@ -65,7 +68,6 @@ class Conversation(Store):
     """A replay and a fork keep a copy of the list, and make their changes to that."""
 
     holds = "conversation"
-    can_tell_what_it_holds = True
 
     def read(self, call: StoreCall) -> Any:
         """All that the real store has."""
@@ -93,6 +95,9 @@ class Conversation(Store):
             items.clear()
         return None
 
+    def is_checkable(self, arguments: Mapping[str, Any]) -> bool:
+        return True
+
     def lacks(self, call: StoreCall, before: list[Any] | None) -> Steps:
         held = self.gist(list((yield lambda: self.read(call))))
         added = self.added(call)
@@ -104,6 +109,8 @@ class Conversation(Store):
 
 
 class StoreCall(FunctionCall):
+    takes_its_steps_along = False  # a write that is answered may yet be made
+
     def __init__(
         self, recorder: Recorder, store: Store, instance: Any, method: str, arguments: dict[str, Any], context: Context
     ) -> None:
@@ -126,7 +133,7 @@ class StoreCall(FunctionCall):
         )
         super().__init__(recorder, self.request, {})
         details: names.Attributes = {names.IO_STORE: store.holds}
-        if self.is_write and store.can_tell_what_it_holds:
+        if self.is_write and store.is_checkable(arguments):
             details[names.IO_CHECKABLE] = True
         self.note(details)
 

@@ -18,6 +18,11 @@ _STORES = {
     },
     "langgraph": {"langgraph.store.base": "memory.patch_stores"},
     "llama_index": {"llama_index.core": "retrieval.patch_llama_index"},
+    "google_adk": {"google.adk.sessions.base_session_service": "agent_sessions.patch_session_services"},
+    "strands": {
+        "strands.session.session_repository": "agent_sessions.patch_session_repositories",
+        "strands.storage.local_file_storage": "agent_sessions.patch_snapshot_files",
+    },
     "openai_agents": {"agents.memory.session": "conversations.patch_sessions"},
 }
 

@@ -34,7 +34,6 @@ class _Memory(Store):
     name, holds = "Store", "memory"
     reads = ("get", "search", "list_namespaces", "aget", "asearch", "alist_namespaces")
     writes = ("put", "delete", "batch", "aput", "adelete", "abatch")
-    can_tell_what_it_holds = True
 
     def title(self, method: str) -> str:
         return method.removeprefix("a")
@@ -48,6 +47,10 @@ class _Memory(Store):
 
     def compared(self, instance: Any, method: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         return {name: value for name, value in arguments.items() if value is not None}
+
+    def is_checkable(self, arguments: Mapping[str, Any]) -> bool:
+        """Not a batch that reads too, which would then get no answer."""
+        return "key" in arguments or len(_puts(arguments)) == len(next(iter(arguments.values())))
 
     def lacks(self, call: StoreCall, before: list[Any] | None) -> Steps:
         """A later write may have replaced a value, unless this one was the last."""

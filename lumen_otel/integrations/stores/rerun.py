@@ -62,15 +62,20 @@ class Rerun:
             )
 
     def answered(self, call: StoreCall, work: Work, served: RecordedResponse) -> Steps:
+        key, recorded = _key(call), call.request.recorded
+        assert recorded is not None
+        if call.is_write and recorded.status == "ok":
+            if self._writes_for_real(call) and key not in self._is_behind:  # one in memory has died with its process
+                self._is_behind[key] = yield from call.store.lacks(call, self._copies.get(key))
+            self._change_copy(call)
+            if self._is_behind.get(key):
+                return (yield work)
+        call.excuse_steps_within(recorded)
         result = served.result()
-        if not call.is_write:
-            self._saw(call, result)
-            return result
-        key = _key(call)
-        if self._writes_for_real(call) and key not in self._is_behind:  # one in memory has died with its process
-            self._is_behind[key] = yield from call.store.lacks(call, self._copies.get(key))
-        self._change_copy(call)
-        return (yield work) if self._is_behind.get(key) else call.store.skipped(call, result)
+        if call.is_write:
+            return call.store.skipped(call, result)
+        self._saw(call, result)
+        return result
 
     def unanswered(self, call: StoreCall, work: Work) -> Steps:
         is_allowed = self._is_allowed(call)
@@ -79,9 +84,13 @@ class Rerun:
         if not self._has_stores:
             return (yield work)
         if is_allowed:
-            self._gate.shared.notify(Notice("ran", f"ran {call.request.name}"))
+            self._note_ran(call)
             return (yield work)
         return (yield from self._write(call, work) if call.is_write else self._read(call, work))
+
+    def _note_ran(self, call: StoreCall) -> None:
+        if not self._gate.has_gone_live:
+            self._gate.shared.notify(Notice("ran", f"ran {call.request.name}"))
 
     def _is_allowed(self, call: StoreCall) -> bool:
         recorded = call.request.recorded
@@ -92,13 +101,15 @@ class Rerun:
         return self._mode == "resume" or (self._mode == "fork" and not isinstance(call.store, Conversation))
 
     def _write(self, call: StoreCall, work: Work) -> Steps:
-        store, key = call.store, _key(call)
+        store, key, recorded = call.store, _key(call), call.request.recorded
         if self._writes_for_real(call):
-            is_made = False
-            if call.was_cut_short and self._mode == "resume" and not self._is_behind.get(key):
-                is_made = not (yield from store.lacks(call, self._copies.get(key)))
+            may_be_made = recorded is not None and self._mode == "resume" and not self._is_behind.get(key)
+            is_made = may_be_made and not (yield from store.lacks(call, self._copies.get(key)))
             result = self._change_copy(call)
-            return store.skipped(call, result) if is_made else (yield work)
+            if recorded is None or not is_made:
+                return (yield work)
+            call.excuse_steps_within(recorded)
+            return store.skipped(call, result)
         if not isinstance(store, Conversation):
             self._unwritten.add(key)
         elif key not in self._copies and self._mode == "fork":
@@ -114,6 +125,8 @@ class Rerun:
                 f"The program calls {call.request.name}, which the recording has no answer for, after a write that the "
                 f"replay did not make.\nTo read and write for real, add --allow '{store.name}.*'"
             )
+        if self._mode == "replay" and key not in self._copies and store.holds != "vectors":
+            self._note_ran(call)
         if not isinstance(store, Conversation) or (self._mode == "resume" and recorded is None):
             return (yield work)
         limit = store.limit(call)

@@ -16,7 +16,7 @@ from botocore.config import Config
 
 import lumen_otel
 from tests.integrations.http.ways_out import TIME_TO_START
-from tests.support.replies import Reply, json_reply
+from tests.support.replies import GPT, Reply, json_reply
 from tests.support.rerunning import rerun
 from tests.support.shop_api import CLIENTS
 
@@ -156,3 +156,21 @@ def test_what_a_tool_sends_is_part_of_the_tool(shop, replays_alike, recordings):
 
     assert replays_alike(refund) == {"number": 1}
     assert io_of(recordings.run) == []
+
+
+def test_a_resume_goes_on_in_the_same_conversation_and_uploads_nothing_twice(provider, record, recordings):
+    def program(*, crashes):
+        client = openai.OpenAI()
+        file = client.files.create(file=("notes.txt", b"PLANTED notes"), purpose="assistants")
+        store = client.vector_stores.create(file_ids=[file.id])
+        conversation = client.conversations.create(metadata={"store": store.id})
+        client.responses.create(model=GPT, input="a", conversation=conversation.id)
+        if crashes:
+            raise OSError
+        client.responses.create(model=GPT, input="b", conversation=conversation.id)
+
+    provider.queue(*(json_reply({"id": name}) for name in ("file-1", "vs_1", "conv_1")))
+    run, _ = record(lambda: program(crashes=True))
+    assert rerun(run, lambda: program(crashes=False), mode="resume")[0] is None
+    assert [(one.json["input"], one.json["conversation"]) for one in provider.requests] == [("b", "conv_1")]
+    assert b"PLANTED" not in recordings.every_byte()
