@@ -266,6 +266,22 @@ def test_a_forked_child_leaves_its_parents_backlog_alone(programs, collector, pr
     assert len(calls) == len(set(calls)) == 20
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_pool_waits_for_its_idle_workers_export_and_kills_a_busy_one_at_once(programs, collector):
+    collector.delay = 0.3
+    source = """
+        import multiprocessing, signal, lumen_otel
+
+        def work(number):
+            return lumen_otel.tool(lambda: signal.getsignal(signal.SIGTERM), name="work")()
+
+        with lumen_otel.trace("jobs"), multiprocessing.get_context("fork").Pool(2) as pool:
+            assert set(pool.map(work, range(40), chunksize=1)) == {signal.SIG_DFL}
+        """
+    programs.instrumented(source, prelude="", OTEL_EXPORTER_OTLP_ENDPOINT=collector.url, OTEL_BSP_MAX_QUEUE_SIZE="99")
+    assert len(set(ids_at(collector))) == len(collector.spans) == 41
+
+
 OVER_GRPC = """
 import os, time, grpc
 from concurrent.futures import ThreadPoolExecutor

@@ -158,9 +158,7 @@ def test_a_pools_workers_export_their_events_before_it_kills_them(programs):
     source = """
         import multiprocessing, lumen_otel
         from lumen_otel.distro.export import log_exporters
-        from lumen_otel.distro.hosts import child_processes
 
-        child_processes.EXPORT_GRACE_SECONDS = 2  # for a busy machine
         log_exporters.DERIVE_SECONDS = 600  # so that only a task's end sends them
 
         def work(number):

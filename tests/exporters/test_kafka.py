@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.sdk.trace.export import SpanExportResult
 
 from lumen_exporters.kafka import KafkaSpanExporter
+from lumen_otel.distro.export.delivery import Verdict, deliver
 from tests.support.kafka import Cluster
 from tests.support.programs import LIGHT_PRELUDE
 from tests.support.replies import GPT_COST
@@ -42,6 +43,13 @@ def test_export_does_not_wait_for_the_broker_and_a_flush_tells_the_truth(silent_
     assert [exporter.force_flush(10), exporter.force_flush(10)] == [False, False]
     assert caplog.messages == ["lumen: Kafka did not take a message for otlp_spans: the queue is full"]
     assert capfd.readouterr().err == ""
+
+
+def test_lumen_sends_again_what_the_broker_did_not_get_and_nothing_else(cluster, silent_broker, make_span):
+    down, up = KafkaSpanExporter(silent_broker, config={"message.timeout.ms": 50}), KafkaSpanExporter(cluster.address)
+    assert deliver(down, [make_span()]).verdict is Verdict.FAILED
+    assert deliver(up, [make_span(), make_span("big", {"text": "x" * 2_000_000})]).verdict is Verdict.REFUSED
+    assert deliver(up, [make_span()]).verdict is Verdict.TAKEN
 
 
 def test_a_bad_configuration_is_named_but_not_quoted(monkeypatch):

@@ -53,11 +53,11 @@ def _hand_over(exporter: Any, items: Sequence[object]) -> Delivery:
     if is_taken and is_flushed:
         return Delivery(Verdict.TAKEN)
     if answers is None:
-        # Lumen's Kafka exporter refuses only a span that is too large, and sends the rest; it drops what a flush
-        # fails on. Another may still hold that, and so must not be given it again.
+        # Lumen's Kafka exporter refuses only a span that is too large, and sends the rest. It drops what a flush
+        # fails on, whereas another exporter may still hold that.
         is_kafka = type(exporter).__module__.startswith("lumen_exporters.") and "Kafka" in type(exporter).__name__
-        is_gone = not is_flushed if is_kafka else not is_taken
-        return Delivery(Verdict.FAILED if is_gone else Verdict.REFUSED)
+        needs_resending = is_taken if is_kafka else not is_taken
+        return Delivery(Verdict.FAILED if needs_resending else Verdict.REFUSED)
     if not answers:  # it made no request
         return Delivery(Verdict.TOO_LARGE)
     status, details = answers[-1]

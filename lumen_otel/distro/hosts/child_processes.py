@@ -6,7 +6,6 @@ import json
 import os
 import subprocess
 import sys
-import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import cache, partial
@@ -22,7 +21,7 @@ from lumen_otel.core.faults import contained
 from lumen_otel.core.model.run import Labels
 from lumen_otel.core.system import fork
 from lumen_otel.core.system.clock import RunClock, clock_of, shared_clock
-from lumen_otel.distro.export.spans import export
+from lumen_otel.distro.hosts import idle_workers
 from lumen_otel.distro.hosts.threads import run_in
 from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.integrations.commands.environment import (
@@ -44,7 +43,6 @@ from lumen_otel.recording.steps.io_call import RECORDS_IO, records_io_under
 if TYPE_CHECKING:
     from lumen_otel.integrations.commands.starting import Commands
 
-EXPORT_GRACE_SECONDS = 0.2
 _OUR_PREFIXES = ("LUMEN_", "OTEL_")
 _POPEN_ENV_POSITION = 10
 _MAX_VARIABLE_CHARS = 8000  # a longer one could keep the child from starting
@@ -344,25 +342,26 @@ def _submit(activation: Activation, wrapped: Callable[..., Any], pool: Any, args
 def _run_task(handover: _Handover, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     recorder = current.recorder
     last_activity_ns = recorder and recorder.last_activity_ns
+    idle_workers.task_begins()
     try:
         return run_in(handover.context(), function, *args, **kwargs)
     finally:
-        if recorder is not None and recorder.last_activity_ns != last_activity_ns:
-            with contained("ending a pool's task"):  # a pool kills its idle workers without notice
+        with contained("ending a pool's task"):  # a pool kills its idle workers
+            has_recorded = recorder is not None and recorder.last_activity_ns != last_activity_ns
+            if recorder is not None and has_recorded:
                 handover.forget_context()
                 recorder.implicit_run.end()
-                export.wake()
+            idle_workers.task_ended(has_recorded=has_recorded)
 
 
 def _terminate_pool(wrapped: Callable[..., Any], pool: Any, args: Any, kwargs: Any) -> Any:
-    """Leaving `with Pool()` kills the workers, so they get a moment to export, and their files are finished here."""
+    """Leaving `with Pool()` kills the workers, so their files are finished here."""
     recorder = current.recorder
     if recorder is None or not vars(pool).pop("_lumen_had_tasks", False):
         return wrapped(*args, **kwargs)
     from lumen_otel.storage.recovery import settle_dead_writers
 
-    if export.goes_anywhere:
-        time.sleep(EXPORT_GRACE_SECONDS)
+    idle_workers.before_terminating()
     result = wrapped(*args, **kwargs)
     with contained("finishing the files of a pool's workers"):
         settle_dead_writers(recorder.destination.layout)
