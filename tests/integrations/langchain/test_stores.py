@@ -50,9 +50,10 @@ def test_a_replay_reads_what_was_read_and_writes_nothing(database, record):
     run, count = record(lambda: visit(database))
     visit(database)
     held = [item.dict() for item in database.search(ANN)]
-    for store in (database, InMemoryStore()):
-        with replaying(run):
-            assert visit(store) == count == 2
+    with replaying(run):
+        assert visit(database) == count == 2
+    elsewhere, outcome = rerun(run, lambda: visit(InMemoryStore()))
+    assert elsewhere == 2 and '"SqliteStore" is now "InMemoryStore"' in outcome.tolerated[0]
     assert [item.dict() for item in database.search(ANN)] == held
 
 
