@@ -10,7 +10,14 @@ from lumen_otel.core import spellings
 from lumen_otel.core.model.run import Run
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.queries import RunFilter
-from lumen_otel.storage.deletion.delete import DeletionError, Removal, preview_removal, remove_runs
+from lumen_otel.storage.deletion.delete import (
+    DeletionError,
+    Removal,
+    has_a_resume_under_way,
+    is_being_resumed,
+    preview_removal,
+    remove_runs,
+)
 from lumen_otel.storage.deletion.footprint import fewest_to_remove, recordings_size
 
 
@@ -51,14 +58,17 @@ def prune(
     source: TraceDirectory, *, before_ns: int | None = None, max_bytes: int | None = None, dry_run: bool = False
 ) -> Pruning:
     """Delete the runs last active before `before_ns`, then the oldest until the rest fit in `max_bytes`."""
-    ended, running = [], 0
+    ended, running, layout = [], 0, source.layout
+    resumed = set()
+    if has_a_resume_under_way(layout):
+        resumed = {run.trace_id for run in source.runs() if is_being_resumed(layout, run)}
     for run in source.query(lambda reports: reports.select(RunFilter())):
-        if run.status == "running":
+        if run.status == "running" or run.trace_id in resumed:
             running += 1
         else:
             ended.append(Candidate(run.start_ns + round(run.duration_ms * 1e6), run.trace_id, run.agent_id))
     ended.sort()
-    trace_ids, layout = [run.trace_id for run in ended], source.layout
+    trace_ids = [run.trace_id for run in ended]
     count = 0 if before_ns is None else bisect_left(ended, before_ns, key=lambda run: run.last_seen_ns)
     if max_bytes is not None:
         count = max(count, fewest_to_remove(layout, trace_ids, max_bytes))
@@ -72,6 +82,8 @@ def delete(source: TraceDirectory, run: Run) -> Removal:
     if run.status == "running":
         # Its next steps would make a new run with the same id, and its next request would resend every message.
         raise DeletionError(f"Run {run.trace_id[:8]} is still running; let it end or stop its program, then delete it")
+    if is_being_resumed(source.layout, run):
+        raise DeletionError(f"Run {run.trace_id[:8]} is being resumed; let that end or stop it, then delete the run")
     spans = dict.fromkeys(run.segments, frozenset(span.span_id for span in run.spans))
     return remove_runs(source.layout, [run.trace_id], source.forget, spans)
 

@@ -166,7 +166,7 @@ class Destination:
     def _check_size(self, *, at_a_glance: bool = False) -> None:
         try:
             size = self._size.at_a_glance() if at_a_glance else self._tally_size()
-            self._over_cap = size > self.settings.max_size_gb * 1e9 and not self.upkeep.will_make_room()
+            self._over_cap = size > self.settings.max_size_gb * 1e9 and not self.upkeep.will_make_room(size)
         except OSError:
             self._over_cap = False  # the write that follows reports why
         if self._over_cap:

@@ -21,9 +21,10 @@ from lumen_otel.storage.sizes import LONGEST_TRUST_SECONDS, Tally
 EXIT_SECONDS = 1.0  # after which an exiting process starts on no more runs
 LONGEST_EXIT_SECONDS = 10.0
 _SHARE_OF_THE_CAP = 0.8  # the rest is for what is written while runs are deleted
+_FAR_BEHIND = 2  # times the cap
 _LEAST_SEGMENTS = 8  # within the size limit, so that pruning one leaves the rest
 _REST_AFTER_PRUNING = 1000  # as a multiple of its CPU, unless the directory fills first
-_RETRY_SECONDS = 5.0
+_RETRY_SECONDS = 2.0
 
 
 class _Interrupted(Exception):
@@ -52,8 +53,10 @@ class Upkeep:
     def most_segment_bytes(self) -> int:
         return int(min(self._limit / _LEAST_SEGMENTS, MOST_SEGMENT_BYTES))
 
-    def will_make_room(self) -> bool:
-        """For a directory that is over the cap: false if pruning it has been tried, and was not enough."""
+    def will_make_room(self, size: int) -> bool:
+        """For a journal that is over the cap: false if pruning it was not enough, or is far behind."""
+        if size > _FAR_BEHIND * self._settings.max_size_gb * 1e9:
+            return False
         if not self._prunes or self._limit == math.inf or self._has_failed or not may_write(self._layout):
             return False
         last = self._tally.read()
@@ -94,9 +97,9 @@ class Upkeep:
         if not (self._prunes and self._layout.journal.is_dir() and may_write(self._layout)):
             return False
         last = self._tally.read()
-        return last is None or last.is_stale(
-            may_be_over=last.size + last.added > self._limit, trusted_for=_REST_AFTER_PRUNING * last.cpu_seconds
-        )
+        if last is None or last.size <= self._limit < last.size + last.added:
+            return True
+        return last.is_stale(may_be_over=last.size > self._limit, trusted_for=_REST_AFTER_PRUNING * last.cpu_seconds)
 
     def _work(self) -> None:
         self._retry_at = time.monotonic() + _RETRY_SECONDS

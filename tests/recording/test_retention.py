@@ -107,7 +107,7 @@ def test_a_server_stays_under_its_size_and_keeps_content_with_no_call_pruning(la
 
 
 def test_the_cap_applies_only_once_pruning_has_not_been_enough(layout, instrumented, monkeypatch, caplog):
-    Writer(layout.root).step(OLD, [os.urandom(200_000)]).exit()
+    Writer(layout.root).step(OLD, [os.urandom(150_000)]).exit()
     monkeypatch.setenv("LUMEN_RETENTION_GB", "1")
     monkeypatch.setenv("LUMEN_MAX_SIZE_GB", "0.0001")
     with locks.holding(layout.resume_mark(next(iter(layout.segments()))[:16])):
@@ -196,6 +196,16 @@ def test_wherever_it_is_cut_short_a_run_is_whole_or_gone_and_the_next_turn_finis
         month(layout)
         assert read_back(layout.root) == ({NEW: whole[NEW]}, []) and not layout.deleted_runs()
     assert last > 10
+
+
+def test_a_slow_turn_does_not_put_off_the_next_once_the_directory_has_filled_again(layout):
+    record_old_and_new(layout)
+    sizes.Tally(layout, "retention").restart(0, cpu_seconds=60)
+    turns = upkeep.Upkeep(load_settings(retention_gb=1e-7))
+    turns.take_last_turn(bytes_written=10)
+    assert len(layout.trace_ids()) == 2
+    turns.take_last_turn(bytes_written=100)
+    assert layout.trace_ids() == []
 
 
 def test_an_exit_that_ran_out_of_time_is_not_repeated_by_the_next_program(layout, monkeypatch):

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from lumen_otel.analysis.retention import delete, finish_deleting, prune
 from lumen_otel.core.system import locks
 from lumen_otel.sources.directory.source import TraceDirectory
-from lumen_otel.storage.deletion.delete import remove_runs
+from lumen_otel.storage.deletion.delete import DeletionError, remove_runs
 from lumen_otel.storage.deletion.footprint import recordings_size
 from lumen_otel.storage.graph_threads import ThreadMark
 from lumen_otel.storage.journal.records import FORMAT
@@ -230,3 +230,14 @@ def test_a_child_forked_during_a_deletion_does_not_block_the_next(tmp_path, monk
     for fd in inherited:
         os.close(fd)
     assert inherited and not is_held
+
+
+def test_a_run_that_is_being_resumed_is_neither_pruned_nor_deleted(tmp_path):
+    (origin := Writer(tmp_path)).step(A).exit()
+    Writer(tmp_path).step(B).exit()
+    directory = TraceDirectory(tmp_path)
+    with locks.holding(directory.layout.resume_mark(origin.journal.writer)):
+        assert [run.trace_id for run in prune(directory, max_bytes=0).runs] == [B]
+        with pytest.raises(DeletionError, match="is being resumed"):
+            delete(directory, directory.find(A))
+    assert [run.trace_id for run in prune(directory, max_bytes=0).runs] == [A]

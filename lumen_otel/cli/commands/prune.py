@@ -28,7 +28,7 @@ _AT_EACH_END = 5
 def command(
     older_than: str | None, max_size: str | None, dry_run: bool, trace_dir: str | None, output_format: str
 ) -> None:
-    """Delete old runs, oldest first. A run that is still running is never deleted."""
+    """Delete old runs, oldest first. A run that is running or being resumed is never deleted."""
     if older_than is None and max_size is None:
         raise click.UsageError("Say what to delete: --older-than 30d, --max-size 2GB, or both.")
     before_ns = None if older_than is None else _cutoff(older_than)

@@ -38,7 +38,10 @@ def describe(settings: Settings) -> Iterator[Check]:
         return
     yield Check("runs", ", ".join(f"{number:,} {status}" for status, number in statuses.most_common()) or "none yet")
     cap = int(settings.max_size_gb * 1e9) if settings.max_size_gb < 1e9 else None
-    if cap is not None and size >= cap:
+    if cap is not None and size >= cap and settings.retention_gb is not None:
+        advice = "content is recorded only if retention_gb can make room. Or run lumen prune"
+        yield Check("size", f"{decimal(size)} is over max_size_gb; {advice}", "warning")
+    elif cap is not None and size >= cap:
         yield Check("size", f"{decimal(size)} is over max_size_gb, so content is no longer recorded", "problem")
     else:
         yield Check("size", f"{decimal(size)} in the journal, of at most {settings.max_size_gb:g} GB")

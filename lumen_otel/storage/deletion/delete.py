@@ -9,6 +9,7 @@ from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from lumen_otel.core.model.run import Run
 from lumen_otel.core.system import locks
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.graph_threads import clear_marks_of
@@ -19,6 +20,7 @@ from lumen_otel.storage.journal.tombstones import sole_deleter, write_tombstones
 from lumen_otel.storage.layout import OPEN, SEALED, Layout, sync_folder, writer_of
 from lumen_otel.storage.sizes import JournalSize
 
+_RESUME_MARKS = "[0-9a-f]" * 32 + ".resumed"
 _OTHER_DELETER_SECONDS = 10
 _LEFT_OVER_AFTER_SECONDS = 2  # a temporary file that is in use grows, or is renamed, well within this
 
@@ -78,6 +80,15 @@ def remove_runs(
         removal.freed_bytes += removal.waiting_bytes
         removal.waiting_bytes, removal.waiting_runs = 0, set()
     return removal
+
+
+def is_being_resumed(layout: Layout, run: Run) -> bool:
+    """Its program may have yet to read it."""
+    return any(locks.is_held(layout.resume_mark(writer)) for writer in {span.writer for span in run.spans})
+
+
+def has_a_resume_under_way(layout: Layout) -> bool:
+    return any(map(locks.is_held, layout.journal.glob(_RESUME_MARKS)))
 
 
 def preview_removal(layout: Layout, trace_ids: Iterable[str]) -> Removal:
@@ -146,7 +157,7 @@ def _rewrite(layout: Layout, file: Path, parts: Iterable[bytes] | None) -> int:
 def _remove_resume_marks(layout: Layout) -> None:
     """`lumen resume` keeps one for each process that it continued. It serves all of that process's runs."""
     in_use = {layout.resume_mark(writer_of(segment)).stem for segment in layout.segments()}
-    for path in layout.journal.glob("[0-9a-f]" * 32 + ".resumed"):
+    for path in layout.journal.glob(_RESUME_MARKS):
         if path.stem not in in_use and not locks.is_held(path):
             retry_if_busy(path.unlink, missing_ok=True)
 

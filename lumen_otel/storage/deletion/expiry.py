@@ -8,8 +8,8 @@ from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 
-from lumen_otel.core.system import locks
 from lumen_otel.core.system.files import retry_if_busy
+from lumen_otel.storage.deletion.delete import is_being_resumed
 from lumen_otel.storage.deletion.footprint import fewest_to_remove
 from lumen_otel.storage.journal.records import End, NewerFormatError, Start
 from lumen_otel.storage.journal.run_builder import RunBuilder
@@ -85,8 +85,7 @@ class Expiry:
         except (OSError, ValueError):
             return is_journalled  # or else it is someone else's file, with a name like one of Lumen's
         run = builder.build(layout.is_alive)
-        writers = {span.writer for span in run.spans}
-        return run.status != "running" and not any(locks.is_held(layout.resume_mark(one)) for one in writers)
+        return run.status != "running" and not is_being_resumed(layout, run)
 
     def _at_work(self) -> set[str]:
         """Runs with a span open in a live writer's newest records, which their trace files may not show yet."""
