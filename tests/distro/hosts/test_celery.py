@@ -5,10 +5,12 @@ import threading
 
 import pytest
 
+from lumen_otel.storage.requests.served import TASK_API, task_call
 from tests.limits.redis_server import running_redis
 from tests.support.processes import PATIENCE_SECONDS, eventually, on_path
 from tests.support.replies import GPT_COST
 from tests.support.servers import plain_answer
+from tests.support.serving import stored_inputs
 
 APP = """
 import os, celery, celery.signals, lumen_otel
@@ -16,8 +18,20 @@ import os, celery, celery.signals, lumen_otel
 app = celery.Celery("agent", broker=os.environ["BROKER"])
 
 @app.task
-def plain():
+def plain(orders, password, note=None):
+    return [orders.pop(), inner.apply().get(disable_sync_subtasks=False)]
+
+@app.task
+def inner():
+    return ask().choices[0].message.content
+
+@app.task(bind=True)
+def flaky(self):
     ask()
+    if not self.request.retries:
+        raise self.retry(exc=TimeoutError("busy"), countdown=0)
+    traced.apply_async(["too slow"], soft_time_limit=0.5)
+    traced.delay("during shutdown")
 
 @app.task
 def traced(name):
@@ -26,10 +40,9 @@ def traced(name):
 
 @celery.signals.worker_ready.connect
 def send_tasks(**_):
-    plain.delay()
+    plain.delay(["A1", "B2"], "PLANTED-7f3a9c51", note="soon")
     traced.delay("recycled")
-    traced.apply_async(["too slow"], soft_time_limit=0.5)
-    traced.delay("during shutdown")
+    flaky.delay()
 """
 
 
@@ -65,9 +78,17 @@ def test_recycled_and_stopped_workers_finish_their_runs_and_export_them(
     assert [(run.agent_id, run.status) for run in runs] == [
         ("agent.plain", "completed"),
         ("recycled", "completed"),
+        ("agent.flaky", "failed"),
+        ("agent.flaky", "completed"),
         ("too slow", "failed"),
         ("during shutdown", "completed"),
     ]
-    assert [run.steps[0].cost_usd for run in runs] == [pytest.approx(GPT_COST)] * 2 + [None, pytest.approx(GPT_COST)]
+    assert [run.steps[0].cost_usd for run in runs] == [pytest.approx(GPT_COST)] * 4 + [None, pytest.approx(GPT_COST)]
+    plain, _, failed, retried = (stored_inputs(recordings, run, TASK_API)[0] for run in runs[:4])
+    call = task_call(plain.fields)
+    assert (call.name, call.args[0], call.kwargs) == ("agent.plain", b'["A1","B2"]', {"note": b'"soon"'})
+    assert (plain.response.body, b"PLANTED" in recordings.every_byte()) == (b'["B2","Hello."]', False)
+    assert (runs[2].ending, failed.response.error) == ("failed with TimeoutError: busy", "TimeoutError")
+    assert [task_call(attempt.fields).retries for attempt in (failed, retried)] == [0, 1]
     recorded = [span.span_id for run in runs for span in run.spans if span.kind != "input"]
     assert sorted(span.span_id.hex() for span in collector.spans) == sorted(recorded)
