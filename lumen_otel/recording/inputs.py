@@ -90,8 +90,8 @@ class Input:
             place.destination.write([SentWithContent(sent, stored_fields(place.destination.masker, fields), ())])
 
     def copy_for_requests(self) -> tuple[Input, int]:
-        self._details = {**self._details, names.IO_AT_STARTUP: True}
         spare = copy.copy(self)
+        spare._details = {**self._details, names.IO_AT_STARTUP: True}
         spare.span_id = f"{_ids.generate_span_id():016x}"
         return spare, sum(map(len, self._fields.values()))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
@@ -52,13 +51,7 @@ class Call(Protocol):
     def abandon(self) -> None: ...
 
     def copy_for_requests(self) -> tuple[Call, int] | None:
-        """A copy with an id of its own, and its size, if it has ended. Both are marked as part of the start-up."""
-
-
-class StartUpCall(NamedTuple):
-    original: Call
-    spare: Call  # never stored, so that it can be copied again
-    size: int
+        """If it has ended: a copy with an id of its own, marked as part of the start-up, and its size."""
 
 
 class _Recorder(Protocol):
@@ -100,12 +93,13 @@ class Allowance:
 class Room:
     """Where calls go: into a run at `place`, or else they wait here for one."""
 
-    __slots__ = ("allowance", "place", "waiting")
+    __slots__ = ("allowance", "is_implicit", "place", "waiting")
 
     def __init__(self, place: Place | None = None, allowance: Allowance | None = None) -> None:
         self.place = place
         self.allowance = allowance or Allowance(MAX_WAITING_CALLS, MAX_WAITING_BYTES)
         self.waiting: list[Call] = []
+        self.is_implicit = False  # in the implicit run, which is where a server may start up
 
     def move_to(self, place: Place) -> None:
         self.place = place
@@ -114,36 +108,62 @@ class Room:
         self.waiting.clear()
 
 
+class StartUp:
+    """What the process did before its first request. Each request's run gets a copy, so that it replays alone."""
+
+    def __init__(self) -> None:
+        self.is_over = False
+        self._allowance = Allowance(MAX_START_UP_CALLS, MAX_START_UP_BYTES)
+        self._spares: dict[Call, Call] = {}  # by the original. These are never stored, only copied again.
+
+    def __contains__(self, call: Call) -> bool:
+        return call in self._spares
+
+    def add(self, call: Call) -> None:
+        if self.is_over or self._allowance.calls_left <= 0 or call in self:
+            return
+        if (copied := call.copy_for_requests()) is not None and self._allowance.takes(copied[1]):
+            self._spares[call] = copied[0]
+
+    def store_in(self, place: Place) -> None:
+        for spare in self._spares.values():
+            if (copied := spare.copy_for_requests()) is not None:
+                copied[0].store_in(place)
+
+
 class IoLog:
     """I/O never begins a run, and never keeps one going.
 
     Outside any run it waits, unmasked and in memory, and joins the next run that its process or request begins.
     """
 
-    def __init__(self, recorder: _Recorder, parents_start_up: Sequence[StartUpCall] = ()) -> None:
+    def __init__(self, recorder: _Recorder, start_up: StartUp | None = None) -> None:
         self._recorder = recorder
         self.lock = threading.RLock()
         self.unfinished: set[Call] = set()  # those whose start is on disk
         self.waiting: dict[int | None, Room] = {}  # by the trace of a server's request; None for the process's own
         self._latest_run: Place | None = None
         self._latest_is_a_requests = False
-        self._parents_start_up = parents_start_up  # of the process that forked this one
-        self.start_up: list[StartUpCall] | None = None  # until the first request
+        self.start_up = start_up or StartUp()
         self._allowances: dict[str, Allowance] = {}  # by trace
 
     def end_start_up(self) -> None:
-        """The first request has come. Every request's run gets a copy of what came before, to be replayed alone."""
-        with contained("keeping the I/O of a server's start"), self.lock:
-            if self.start_up is None:
-                self.start_up = self.start_up_so_far()
+        if not self.start_up.is_over:
+            with contained("keeping the I/O of a server's start"), self.lock:
+                self._add_waiting_to_start_up()
+                self.start_up.is_over = True
 
-    def start_up_so_far(self) -> list[StartUpCall]:
-        if self.start_up is not None:
-            return self.start_up
-        allowance = Allowance(MAX_START_UP_CALLS, MAX_START_UP_BYTES)
-        waiting = self.waiting[None].waiting if None in self.waiting else []
-        copied = (StartUpCall(call, *copy) for call in waiting if (copy := call.copy_for_requests()) is not None)
-        return [call for call in (*self._parents_start_up, *copied) if allowance.takes(call.size)]
+    def start_up_for_a_child(self) -> StartUp:
+        """After a fork, as of a server that loads its app first."""
+        with contained("keeping the I/O of a server's start"):
+            self._add_waiting_to_start_up()
+        self.start_up.is_over = False
+        return self.start_up
+
+    def _add_waiting_to_start_up(self) -> None:
+        if not self.start_up.is_over and (room := self.waiting.get(None)) is not None:
+            for call in room.waiting:
+                self.start_up.add(call)
 
     def unit_in(self, context: Context) -> Unit | None:
         unit = unit_in(context)
@@ -164,18 +184,19 @@ class IoLog:
     def room_for(self, parent: OpenSpan | None, context: Context, *, is_safe: bool, is_command: bool) -> Room:
         """`parent` is the nearest of Lumen's spans. Call it with the lock."""
         recorder = self._recorder
-        if recorder.io_awaits_a_step and self._latest_run is None:
+        request = self.unit_in(context)
+        if recorder.io_awaits_a_step and self._latest_run is None and (request is None or recorder.inherited):
             if not is_command:
                 return self._waiting_room(None)
             if (outer := recorder.inherited or recorder.implicit_run.open_root) is not None:
                 self.run_is_at(outer)
         if parent is not None and _is_going_on(parent):
             return self._room_at(Place.under(parent))
-        if recorder.foreign.open and (room := self._room_in_a_foreign_trace(context)) is not None:
+        if recorder.foreign.open and (room := self._room_in_a_foreign_trace(context, request)) is not None:
             return room
         if recorder.inherited is not None:
             return self._room_at(Place.under(recorder.inherited))
-        if (request := self.unit_in(context)) is not None:
+        if request is not None:
             room = request.room = request.room or Room()
             if request.ended_ns and room.place is not None and room.place.parent_id not in recorder.open_spans:
                 room = request.room = Room()  # a worker that it started goes on to serve others
@@ -186,7 +207,9 @@ class IoLog:
         latest = self._latest_run
         if root is not None and (root.totals.steps or (latest is not None and latest.parent_id == root.span_id)):
             recorder.implicit_run.io_calls += 1
-            return self._room_at(Place.under(root))
+            room = self._room_at(Place.under(root))
+            room.is_implicit = True
+            return room
         if not (is_safe or latest is None or self._latest_is_a_requests) and latest.parent_id in recorder.open_spans:
             return self._room_at(latest)  # a resume of that run would come here again
         return self._waiting_room(None)
@@ -198,7 +221,7 @@ class IoLog:
             allowance = self._allowances[place.trace_id] = Allowance(MAX_IO_CALLS, MAX_BYTES_BETWEEN_STEPS)
         return Room(place, allowance)
 
-    def _room_in_a_foreign_trace(self, context: Context) -> Room | None:
+    def _room_in_a_foreign_trace(self, context: Context, unit: Unit | None) -> Room | None:
         spans, ids = self._recorder.foreign.open, otel_trace.get_current_span(context).get_span_context()
         foreign, is_a_request = spans.get(ids.span_id), False
         for _ in range(len(spans)):  # bounded, in case a generator of ids repeats itself
@@ -208,7 +231,7 @@ class IoLog:
             if foreign.destination is not None:
                 parent_id = f"{span.context.span_id:016x}"
                 return self._room_at(Place(foreign.destination, f"{ids.trace_id:032x}", parent_id, NO_LABELS))
-            is_a_request = is_a_request or span.kind in _SERVING
+            is_a_request = is_a_request or (unit is None and span.kind in _SERVING)  # a unit has its own room
             foreign = None if span.parent is None else spans.get(span.parent.span_id)
         if is_a_request and ids.trace_id not in self.waiting and len(self.waiting) > 2 * len(spans):
             self._forget_ended_requests()
@@ -242,6 +265,7 @@ class IoLog:
                 elif request is not None:
                     request.update_input()
                 if request is None or earlier is None:  # a server's first run has all that it did before
+                    self._add_waiting_to_start_up()
                     self._store(None, place)
                 self._store(span.ids.trace_id, place)
                 if request is not None:
@@ -253,10 +277,9 @@ class IoLog:
         with contained("recording a run's input"):
             unit.store_input(place)
         self.end_start_up()
-        comes_anyway = self.waiting[None].waiting if is_the_first and None in self.waiting else ()
-        for call in self.start_up or ():
-            if call.original not in comes_anyway and (copy := call.spare.copy_for_requests()) is not None:
-                copy[0].store_in(place)
+        if is_the_first and (room := self.waiting.get(None)) is not None:
+            room.waiting = [call for call in room.waiting if call not in self.start_up]
+        self.start_up.store_in(place)
 
     def _store(self, key: int | None, place: Place) -> None:
         if (room := self.waiting.pop(key, None)) is not None:

@@ -6,7 +6,7 @@ import copy
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -31,7 +31,7 @@ from lumen_otel.recording.foreign.tracker import ForeignSpans
 from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, ImplicitRun
-from lumen_otel.recording.io_log import IoLog, StartUpCall
+from lumen_otel.recording.io_log import IoLog, StartUp
 from lumen_otel.recording.open_span import (
     CURRENT_KEY,
     CostCap,
@@ -114,12 +114,12 @@ class Recorder:
         self._begin_process()
         self.destination: Destination = self.destination_for(settings)
 
-    def _begin_process(self, parents_start_up: Sequence[StartUpCall] = ()) -> None:
+    def _begin_process(self, start_up: StartUp | None = None) -> None:
         self.open_spans: dict[str, OpenSpan] = {}
         self._last_ended_root: tuple[Destination, str, str] | None = None  # with its trace id and span id
         self.counted = CountedSteps()
         self.foreign = ForeignSpans(self)
-        self.io = IoLog(self, parents_start_up)
+        self.io = IoLog(self, start_up)
         self.conversation: Conversation | None = None  # made when a model is first offered tools
         self.chores: set[Callable[[], None]] = set()  # done in the background, and before each step
         self._totals_lock = threading.RLock()
@@ -456,7 +456,7 @@ class Recorder:
     def after_fork_in_child(self) -> None:
         self._background.reset()
         self.finalised.clear()
-        self._begin_process(self.io.start_up_so_far())
+        self._begin_process(self.io.start_up_for_a_child())
         self.implicit_run.after_fork()
         for destination in self._destinations:
             destination.after_fork()

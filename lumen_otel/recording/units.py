@@ -50,7 +50,7 @@ class Unit:
     def __init__(self, log: IoLog) -> None:
         self.log = log  # a forked child has another
         self.started_ns = now_ns()
-        if log.start_up is None and self.ends_start_up:
+        if self.ends_start_up:
             log.end_start_up()
         for hook in on_begin:
             hook(self)

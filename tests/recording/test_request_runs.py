@@ -324,25 +324,26 @@ def test_what_a_script_does_through_a_test_client_is_its_own(telemetry, recordin
     assert (recordings.run.lead.kind, len(recordings.run.steps)) == ("process", 2)
 
 
-def test_every_requests_run_has_the_start_up_within_a_bound(telemetry, api, recordings, monkeypatch):
+@pytest.mark.parametrize("warms_up", [False, True])
+def test_every_requests_run_has_the_start_up_within_a_bound(warms_up, telemetry, api, recordings, monkeypatch):
     monkeypatch.setattr(io_log, "MAX_START_UP_CALLS", 2)
-    for path in ("/prompts", "/flags", "/more"):
-        api.get(path)
+    api.get("/prompts")
+    if warms_up:
+        think()
+    api.get("/flags"), api.get("/more")
     for path in ("/ann", "/bob", "/cy"):
         call_wsgi(app_doing(lambda path=path: (api.get(path), think())))
     lumen_otel.uninstrument()
 
-    calls = [
-        [(call.name.partition("/")[2], names.IO_AT_STARTUP in call.details) for call in run.io]
-        for run in recordings.runs
-    ]
+    runs = recordings.runs[-3:]
+    calls = [[(call.name.partition("/")[2], names.IO_AT_STARTUP in call.details) for call in run.io] for run in runs]
     start_up = [("prompts", True), ("flags", True)]
     assert calls == [
-        [*start_up, ("more", True), ("ann", False)],
+        [*start_up, *[("more", False)] * (not warms_up), ("ann", False)],
         [*start_up, ("bob", False)],
         [*start_up, ("cy", False)],
     ]
-    assert len({recordings.exchanges(run.io[0])[0].received.body for run in recordings.runs}) == 1
+    assert len({recordings.exchanges(run.io[0])[0].received.body for run in runs}) == 1
 
 
 def test_aiohttps_requests_are_runs_with_their_input(telemetry, recordings):

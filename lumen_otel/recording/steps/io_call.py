@@ -119,6 +119,7 @@ class IoCall:
         "_details",
         "_end_ns",
         "_has_content",
+        "_is_implicit",
         "_place",
         "_recorder",
         "_result",
@@ -138,6 +139,7 @@ class IoCall:
         self._allowance: Allowance | None = None  # None if nothing of it is stored
         self._place: Place | None = None  # None until its start is written
         self._has_content = True
+        self._is_implicit = False  # it went straight into the implicit run
         self._details: names.Attributes = {}
         self._answer: Received | None = None  # from a recording
         self._result: IoResult | None = None
@@ -203,7 +205,7 @@ class IoCall:
                     return
                 self._has_content = False
                 self._details = {**self._details, names.IO_LACK: _STANDS_FOR_MANY}
-            self._allowance = room.allowance
+            self._allowance, self._is_implicit = room.allowance, room.is_implicit
             request.context = Context()  # it would keep the program's objects alive
             if not self._has_content:
                 self.request = replace(request, fields={}, name=request.target)
@@ -251,6 +253,8 @@ class IoCall:
                 self._result, self._end_ns, self.on_exit = result, now_ns() + self._shift_ns, None
                 if (place := self._place) is not None:
                     log.unfinished.discard(self)
+                    if self._is_implicit:
+                        log.start_up.add(self)
                     self._write(place, self._ending(place))
 
     def abandon(self) -> None:
@@ -261,11 +265,11 @@ class IoCall:
         self.finish(self._result or IoResult(complete=False))
 
     def copy_for_requests(self) -> tuple[IoCall, int] | None:
-        self._details = {**self._details, names.IO_AT_STARTUP: True}
         if not self._end_ns:
             return None
         spare, result = copy.copy(self), self._answer or self._result
         spare.span_id = f"{_ids.generate_span_id():016x}"
+        spare._details, spare._place = {**self._details, names.IO_AT_STARTUP: True}, None
         sizes = () if result is None else map(len, (result.body or b"", *result.effects.values()))
         return spare, self.request.size + sum(sizes)
 
