@@ -214,7 +214,7 @@ def test_in_a_server_that_no_library_traces_io_joins_only_its_own_requests_run(a
 
     assert [paths(run) for run in recordings.runs] == [
         ["start-up", "before-ann", "after-ann"],
-        ["before-bob", "after-bob"],
+        ["start-up", "before-bob", "after-bob"],
     ]
 
 

@@ -325,8 +325,9 @@ def test_what_a_script_does_through_a_test_client_is_its_own(telemetry, recordin
 
 
 @pytest.mark.parametrize("warms_up", [False, True])
-def test_every_requests_run_has_the_start_up_within_a_bound(warms_up, telemetry, api, recordings, monkeypatch):
+def test_every_requests_run_has_the_start_up_within_a_bound(warms_up, instrumented, api, recordings, monkeypatch):
     monkeypatch.setattr(io_log, "MAX_START_UP_CALLS", 2)
+    instrumented()
     api.get("/prompts")
     if warms_up:
         think()
