@@ -5,6 +5,7 @@ Importing this module touches none that may be missing, and loads neither the me
 
 from __future__ import annotations
 
+import math
 import sys
 import threading
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence
@@ -233,10 +234,12 @@ def endpoint_of(exporter: object) -> object:
     return getattr(exporter, "_endpoint", None)
 
 
-def replace_backoff(exporter: object, seconds_before: Callable[[int], float]) -> None:
-    """The SDK's draws from the global generator on every export, which changes a seeded program's numbers."""
+def stop_retries(exporter: object) -> None:
+    """Over HTTP. The SDK's backoff also draws from the global generator, which changes a seeded program's numbers."""
     if hasattr(client := getattr(exporter, "_client", None), "_compute_backoff"):
-        vars(client)["_compute_backoff"] = seconds_before
+        vars(client)["_compute_backoff"] = lambda retry: math.inf
+    elif hasattr(exporter, "_retryable"):  # older SDKs
+        vars(exporter)["_retryable"] = lambda response: False
 
 
 Answer = tuple[int | str | None, str]  # HTTP's status or gRPC's, or None if none came; and gRPC's details

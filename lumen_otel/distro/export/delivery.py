@@ -50,6 +50,8 @@ def _hand_over(exporter: Any, items: Sequence[object]) -> Delivery:
         is_flushed = getattr(exporter, "force_flush", lambda: True)() is not False
     except OSError:  # older exporters raise what newer ones return
         return Delivery(Verdict.AWAY)
+    except UnicodeError:
+        return Delivery(Verdict.TOO_LARGE)
     if is_taken and is_flushed:
         return Delivery(Verdict.TAKEN)
     if answers is None:

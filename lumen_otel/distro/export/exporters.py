@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import math
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -95,7 +94,7 @@ def _otlp(name: str, settings: Settings, endpoint: str, signal: Signal) -> Expor
 
     def make() -> Any:
         exporter = kind(endpoint)
-        otel_compat.replace_backoff(exporter, lambda retry: math.inf)  # no retry: the queue sends it again
+        otel_compat.stop_retries(exporter)  # the queue sends it again
         return exporter
 
     mute_in_background(kind.__module__)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import threading
 from collections.abc import Callable
@@ -221,7 +220,7 @@ def _otlp_http(settings: Settings) -> MetricsExporter:
 
     def make() -> MetricExporter:
         exporter = OTLPMetricExporter(endpoint)
-        otel_compat.replace_backoff(exporter, lambda retry: math.inf)  # no retry: the next export repeats these totals
+        otel_compat.stop_retries(exporter)  # the next export repeats these totals
         return exporter
 
     mute_in_background(OTLPMetricExporter.__module__)
