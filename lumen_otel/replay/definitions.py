@@ -13,9 +13,14 @@ from pathlib import Path
 _MOST_MODULES = 300
 
 
+def has_name(function: str, name: str) -> bool:
+    """`function` is as `tool_functions` takes it."""
+    return function.replace(":", ".").endswith(f".{name}")
+
+
 def function_named(command: str, name: str) -> str | None:
     """As `tool_functions` takes it, if just one function or method of the program's own modules has the name."""
-    found = [function for function in _functions(command) if function.replace(":", ".").endswith(f".{name}")]
+    found = [function for function in _functions(command) if has_name(function, name)]
     return found[0] if len(found) == 1 else None
 
 

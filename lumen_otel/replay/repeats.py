@@ -12,6 +12,7 @@ from lumen_otel.core.model.run import Span
 from lumen_otel.core.model.stored_values import unread_class
 from lumen_otel.core.model.values import OPAQUE
 from lumen_otel.replay.allow import Allowed
+from lumen_otel.replay.definitions import has_name
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.plan import Plan
 from lumen_otel.storage.requests.request_key import RequestKey
@@ -79,7 +80,7 @@ class ToolRules:
         """Whether `tool_functions` has its function. One that the recording does not know must have the tool's name."""
         if span.details.get(names.TOOL_FUNCTION) in self.tool_functions:
             return True
-        return any(function.replace(":", ".").endswith(f".{span.name}") for function in self.tool_functions)
+        return any(has_name(function, span.name) for function in self.tool_functions)
 
     def will_ask(self, entry: Entry) -> bool:
         """Whether the program is sure to ask the gate before it runs this step."""

@@ -113,7 +113,7 @@ class Class:
         self.name = class_name(kind)
         self._bases: tuple[type, ...] = mro_of(kind)
         self.lineage = [f"{str(_module_of(base)).partition('.')[0]}:{_qualified_name_of(base)}" for base in self._bases]
-        self.is_own = _is_own(kind)
+        self.is_own = is_own_class(kind)
         self.container: Any = next((base for base in CONTAINERS if issubclass(kind, base)), None)
         self.slots: dict[str, Any] = {
             name: slot
@@ -195,7 +195,7 @@ class Class:
             return "slots"
         if self.name == FROZEN_DICT:
             return "subclass"
-        foreign = [name for base, name in zip(self._bases, self.lineage, strict=True) if not _is_own(base)]
+        foreign = [name for base, name in zip(self._bases, self.lineage, strict=True) if not is_own_class(base)]
         if kind is object or _any_match(_HANDLES, foreign):
             return "handle"
         is_model = self._has_all(("__pydantic_validator__", "model_construct"))
@@ -220,7 +220,7 @@ class Class:
         return any(re.search(_HANDLE_NAMES, name) for name in foreign if not re.fullmatch(_PLAIN_BASES, name))
 
     def _has_own_methods(self) -> bool:
-        members = (member for base in self._bases if _is_own(base) for member in namespace_of(base).items())
+        members = (member for base in self._bases if is_own_class(base) for member in namespace_of(base).items())
         return any(type(member) is FunctionType and not name.startswith("_") for name, member in members)
 
     def _has_any(self, names: Iterable[str]) -> bool:
@@ -230,7 +230,7 @@ class Class:
         return all(self.attribute(name) is not None for name in names)
 
 
-def _is_own(kind: type) -> bool:
+def is_own_class(kind: type) -> bool:
     name = _module_of(kind)
     module = sys.modules.get(name) if type(name) is str else None
     is_loaded = is_instance(module, ModuleType)

@@ -30,7 +30,7 @@ from types import (
 )
 from typing import Any
 
-from lumen_otel.core.objects.classes import mro_of, namespace_of
+from lumen_otel.core.objects.classes import is_own_class, mro_of, namespace_of
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.recording.callers import frames
 
@@ -185,9 +185,7 @@ class Search:
 
     def _is_own(self, kind: type) -> bool:
         if (is_own := self._is_own_class.get(kind)) is None:
-            name = namespace_of(kind).get("__module__")
-            module = sys.modules.get(name) if type(name) is str else None
-            is_own = self._is_own_class[kind] = is_own_module(module)
+            is_own = self._is_own_class[kind] = is_own_class(kind)
         return is_own
 
 

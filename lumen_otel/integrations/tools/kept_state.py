@@ -18,7 +18,7 @@ from types import CellType, CodeType, FunctionType, MethodType, ModuleType, Simp
 from typing import Any, NoReturn
 
 from lumen_otel.core.objects import loaded
-from lumen_otel.core.objects.classes import class_name, mro_of, namespace_of
+from lumen_otel.core.objects.classes import class_name, is_own_class, mro_of, namespace_of
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.integrations.frameworks.shared_state import Change, Snapshot, repeat
 from lumen_otel.integrations.tools.finder import fields_of, is_own_module
@@ -83,7 +83,7 @@ class _Reach:
         self._namespaces: list[Mapping[Any, Any]] = []
         self._seen: dict[int, object] = {}
         self.places[_CLOSURE] = self._cells
-        if _is_own(type(instance)):
+        if is_own_class(type(instance)):
             self.places[_SELF] = fields_of(instance)
         self._add_function(function)  # which, if it is named, may be an installed package's
         for given in (instance, *arguments):
@@ -130,10 +130,10 @@ class _Reach:
             if is_own_module(value):
                 self._add_place(str(fields_of(value).get("__name__")), fields_of(value))
         elif issubclass(kind, type):
-            if _is_own(value):
+            if is_own_class(value):
                 self._add_place(f"{namespace_of(value).get('__module__')}:{value.__qualname__}", value)
                 inner = mro_of(value)
-        elif _is_own(kind):
+        elif is_own_class(kind):
             self._namespaces.append(fields_of(value))
             inner = (kind,)
         else:
@@ -200,7 +200,7 @@ class _View:
 def is_a_context(value: object) -> bool:
     """What a framework gives a tool beside the model's arguments: its ids, timers and clients, and the run's state."""
     kind = type(value)
-    return kind not in _SCALARS and class_name(kind).endswith("Context") and not _is_own(kind)
+    return kind not in _SCALARS and class_name(kind).endswith("Context") and not is_own_class(kind)
 
 
 @lru_cache(maxsize=512)
@@ -247,8 +247,4 @@ def _holds_state(value: object) -> bool:
     kind = type(value)
     if kind in _SCALARS:
         return False
-    return issubclass(kind, (*_CONTAINERS, SimpleNamespace)) or (not issubclass(kind, _NO_STATE) and _is_own(kind))
-
-
-def _is_own(kind: type) -> bool:
-    return is_programs_own(getattr(sys.modules.get(kind.__module__), "__dict__", {"__name__": "builtins"}))
+    return issubclass(kind, (*_CONTAINERS, SimpleNamespace)) or (not issubclass(kind, _NO_STATE) and is_own_class(kind))

@@ -2,26 +2,12 @@
 
 from anthropic import Anthropic, AsyncAnthropic, beta_async_tool, beta_tool
 from anthropic.lib.tools._beta_builtin_memory_tool import BetaLocalFilesystemMemoryTool
-from shop import QUESTION, play, ran, status_of
+from shop import QUESTION, play
+from shop_tools import lookup, refund, wipe
 
 import lumen_otel
 
 ASKED = {"model": "claude-haiku-4-5", "max_tokens": 100, "messages": [{"role": "user", "content": QUESTION}]}
-
-
-def lookup(order: int) -> str:
-    ran("lookup")
-    return status_of(order)
-
-
-@lumen_otel.tool
-async def refund(order: int) -> str:
-    ran("refund")
-    return "refunded"
-
-
-def wipe() -> str:
-    ran("wipe")
 
 
 def runner():

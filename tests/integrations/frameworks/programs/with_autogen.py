@@ -7,24 +7,8 @@ from autogen_agentchat.teams import Swarm
 from autogen_agentchat.tools import AgentTool
 from autogen_core import CancellationToken
 from autogen_ext.models.openai import OpenAIChatCompletionClient
-from shop import MODEL, QUESTION, play, ran, status_of
-
-import lumen_otel
-
-
-def lookup(order: int) -> str:
-    ran("lookup")
-    return status_of(order)
-
-
-@lumen_otel.tool
-async def refund(order: int) -> str:
-    ran("refund")
-    return "refunded"
-
-
-def wipe() -> str:
-    ran("wipe")
+from shop import MODEL, QUESTION, play
+from shop_tools import lookup, refund, wipe
 
 
 def agent(name, tools, **options):
