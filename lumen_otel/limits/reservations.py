@@ -169,6 +169,7 @@ class Reservations:
     def close(self) -> None:
         self.worker.stop(timeout=5)
         self._retry_backlog()
+        self.worker.stop(timeout=0)  # a store that is still down has started it again
         for ledger in [*self._ledgers.values()]:
             ledger.close()
 
