@@ -27,6 +27,7 @@ from lumen_otel.distro.hosts.celery import follow_celery_workers
 from lumen_otel.distro.hosts.child_processes import Activation, follow_child_processes
 from lumen_otel.distro.hosts.gevent_eventlet import follow_monkey_patching
 from lumen_otel.distro.hosts.greenlets import follow_greenlets
+from lumen_otel.distro.hosts.queues import follow_queues
 from lumen_otel.distro.hosts.servers import follow_requests
 from lumen_otel.distro.hosts.threads import follow_threads
 from lumen_otel.distro.hosts.uwsgi import follow_uwsgi
@@ -251,6 +252,7 @@ def _patch_runtime(recorder: Recorder) -> Patches:
     patches = Patches("Python")
     follow_threads(patches)
     follow_greenlets(patches)
+    follow_queues(patches)
     follow_monkey_patching(patches)
     follow_celery_workers(patches)
     follow_requests(patches)

@@ -17,7 +17,7 @@ from lumen_otel.core.faults import is_interruption
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import NO_LABELS, Failure, Labels, ModelCall, SpanKind, SpanStatus
 from lumen_otel.core.system.clock import RunClock, clock_of, now_ns, run_clocks
-from lumen_otel.core.system.event_loops import is_cancellation
+from lumen_otel.core.system.event_loops import is_cancellation, place_here
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.exit_status import is_failure
@@ -97,10 +97,9 @@ class OpenSpan:
     """
 
     __slots__ = (
-        "_slots", "_unwritten", "clock", "destination", "gives_way_to", "has_child_processes", "ids", "is_a_units",
-        "is_provisional",
-        "kind", "labels", "limits", "on_exit", "parent", "recorder", "refusal", "replayed", "span", "span_id", "start",
-        "stopped_by", "totals", "trace_id",
+        "_slots", "_unwritten", "clock", "destination", "gives_way_to", "has_child_processes", "has_ended", "ids",
+        "is_a_units", "is_provisional", "kind", "labels", "limits", "on_exit", "opened_in", "parent", "recorder",
+        "refusal", "replayed", "span", "span_id", "start", "stopped_by", "totals", "trace_id",
     )  # fmt: skip
 
     start: Start  # one that stands for another process's span has none
@@ -131,6 +130,8 @@ class OpenSpan:
             run_clocks.put(ids[0], self.clock)
         self.totals = RunningTotals()
         self.has_child_processes = False
+        self.has_ended = False  # another process's span is neither open nor ended
+        self.opened_in = None if kind == "llm" else place_here()  # the program runs nothing inside a model call
         self.is_provisional = False  # a model step that gives way to any model step beneath it
         self.is_a_units = False  # the root of a request or a task
         self.replayed = False
@@ -234,6 +235,7 @@ class OpenSpan:
     def end_record(self, outcome: Outcome) -> End:
         """For the recorder, once. The span lets go of everything of the program's that it held."""
         self.on_exit = self._slots = None
+        self.has_ended = True
         if self.refusal is not None:
             outcome.status, outcome.failure = "refused", self.failure(self.refusal)
             self.note({names.REFUSED_BY: self.refusal.rule})

@@ -45,6 +45,7 @@ from lumen_otel.recording.open_span import (
 from lumen_otel.recording.otel_fast_path import SpanStarter, set_attributes
 from lumen_otel.recording.run_labels import Lead, RunLabels
 from lumen_otel.recording.units import Unit
+from lumen_otel.recording.workers import has_outlived, without_ended_blocks
 from lumen_otel.storage.journal.records import End, Note, Start
 from lumen_otel.storage.layout import file_version
 
@@ -167,7 +168,9 @@ class Recorder:
             self.run_finalisers()
         if self.chores and kind in STEP_KINDS:
             self._do_chores()
-        context = in_force(otel_context.get_current() if context is None else context)
+        context = without_ended_blocks(in_force(otel_context.get_current() if context is None else context))
+        if self.inherited is not None and has_outlived(self.inherited, context):
+            self.inherited, self.inherited_labels = None, NO_LABELS
         goes_elsewhere = destination is not None and destination is not self.destination
         parent, above, context = self.place(kind, name, context, is_a_job=is_a_job, goes_elsewhere=goes_elsewhere)
         destination = destination or (self.destination if parent is None else parent.destination)

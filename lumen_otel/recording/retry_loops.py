@@ -12,7 +12,6 @@ import sys
 import time
 from collections.abc import Hashable, Iterator
 from functools import lru_cache
-from inspect import getattr_static
 from itertools import pairwise
 from types import CodeType, FrameType
 from typing import Any
@@ -20,6 +19,7 @@ from typing import Any
 from lumen_otel.core.system.event_loops import current_task, outermost_frame
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.errors import BudgetExceededError, ReplayDivergedError, StepRefusedError
+from lumen_otel.recording.worker_loops import loops_around, values_named
 
 PATIENCE_SECONDS = 3.0  # a loop that gives up sooner keeps its own fallback
 OWN_LOOP_PATIENCE_SECONDS = 10.0  # under a budget that other work may still have, such as another user's
@@ -87,7 +87,7 @@ def note_refusal(refusal: StepRefusedError, run: str, request: Hashable) -> None
         if _serves_others(frame) or _works_off_a_queue(frame) or names_lumens_error(frame):
             return
         is_own = is_programs_own(frame.f_globals)
-        if not ((is_own or _speaks_of_retries(frame)) and _is_in_a_loop(frame.f_code, frame.f_lasti)):
+        if not ((is_own or _speaks_of_retries(frame)) and loops_around(frame.f_code, frame.f_lasti)):
             continue
         watch = frame.f_trace = frame.f_trace if isinstance(frame.f_trace, _Watch) else _Watch()
         # A run that is over can do nothing more, whatever it asks for. A library's loop may be serving other runs.
@@ -157,8 +157,7 @@ def _works_off_a_queue(frame: FrameType) -> bool:
     if "task_done" in frame.f_code.co_names:
         return True
     for name in _names_asked_to_get(frame.f_code):
-        variables = frame.f_locals
-        values = (variables.get(name), frame.f_globals.get(name), getattr_static(variables.get("self"), name, None))
+        values = values_named(frame, name)
         if any("Queue" in kind.__name__ for value in values for kind in type(value).__mro__):
             return True
     return False
@@ -200,11 +199,3 @@ def _speaks_of_retries(frame: FrameType) -> bool:
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
-
-
-@lru_cache(maxsize=256)
-def _is_in_a_loop(code: CodeType, offset: int) -> bool:
-    instructions = list(dis.get_instructions(code))
-    awaits = {one.offset for one in instructions if one.opname == "SEND"}
-    jumps = (one for one in instructions if one.opcode in (*dis.hasjrel, *dis.hasjabs))
-    return any(jump.argval <= offset < jump.offset and jump.argval not in awaits for jump in jumps)

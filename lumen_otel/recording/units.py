@@ -13,6 +13,7 @@ from opentelemetry.context import Context
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model.run import Failure, SpanStatus
 from lumen_otel.core.system.clock import now_ns
+from lumen_otel.core.system.event_loops import place_here
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS
 from lumen_otel.recording.open_span import OpenSpan, Outcome, message_of, restore, status_after
 
@@ -50,6 +51,7 @@ class Unit:
     def __init__(self, log: IoLog) -> None:
         self.log = log  # a forked child has another
         self.started_ns = now_ns()
+        self.opened_in = place_here()
         if self.ends_start_up:
             log.end_start_up()
         for hook in on_begin:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from contextvars import Token
 from types import FrameType, TracebackType
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar, cast
 
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
@@ -23,6 +23,7 @@ from lumen_otel.distro.activation import recorder_on_demand
 from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.errors import UncheckableLimitError
 from lumen_otel.recording.open_span import LABELS_KEY, OpenSpan, in_force, labels_in, restore
+from lumen_otel.recording.workers import SCOPE_KEY, OpenScope, without_ended_blocks
 
 _Self = TypeVar("_Self", bound="_Block")
 _GENERATOR_FLAGS = inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -77,11 +78,12 @@ class _Entry(NamedTuple):
 class _Block:
     """Works with `with` and with `async with`, and in several tasks or threads at once."""
 
-    def __init__(self) -> None:
+    def __init__(self, labels: Labels) -> None:
+        self._labels = labels
         self._entries: list[_Entry] = []
 
     def __enter__(self: _Self) -> _Self:
-        outer = otel_context.get_current()
+        outer = without_ended_blocks(otel_context.get_current(), self._labels.user_id)
         inner, span = self._open(outer)
         self._entries.append(_Entry(_current_owner(), otel_context.attach(inner), outer, inner, span))
         return self
@@ -98,10 +100,14 @@ class _Block:
     def _open(self, outer: Context) -> tuple[Context, OpenSpan | None]:
         raise NotImplementedError
 
+    def _close(self, inner: Context) -> None:
+        """With the context that `_open` gave."""
+
     def _leave(self, error: BaseException | None, caller: FrameType) -> None:
         owner = _current_owner()
         entry = next((entry for entry in self._entries[::-1] if entry.owner == owner), self._entries[-1])
         self._entries.remove(entry)
+        self._close(entry.inner)
         # A generator can leave its block at any time, even while its consumer is inside another one.
         if otel_context.get_current() is entry.inner or not caller.f_code.co_flags & _GENERATOR_FLAGS:
             restore(entry.token)
@@ -122,8 +128,7 @@ class Trace(_Block):
     """A run, or an agent inside one. Its totals cover the steps that have finished inside it so far."""
 
     def __init__(self, labels: Labels, max_cost_usd: float | None = None) -> None:
-        super().__init__()
-        self._labels = labels
+        super().__init__(labels)
         self._max_cost_usd = max_cost_usd
         self._span: OpenSpan | None = None
 
@@ -186,13 +191,13 @@ class Trace(_Block):
 
 
 class Scope(_Block):
-    def __init__(self, labels: Labels) -> None:
-        super().__init__()
-        self._labels = labels
-
     def _open(self, outer: Context) -> tuple[Context, OpenSpan | None]:
         outer = in_force(outer)
-        return otel_context.set_value(LABELS_KEY, labels_in(outer).overlaid(self._labels), outer), None
+        labels = labels_in(outer).overlaid(self._labels)
+        return Context({**outer, LABELS_KEY: labels, SCOPE_KEY: OpenScope(labels, outer)}), None
+
+    def _close(self, inner: Context) -> None:
+        cast(OpenScope, inner[SCOPE_KEY]).is_open = False
 
 
 def trace(

@@ -8,7 +8,9 @@ import sys
 from types import FrameType
 from typing import Any
 
-from lumen_otel.core.system.greenlets import cancels_greenlet
+from lumen_otel.core.system.greenlets import cancels_greenlet, current_thread
+
+Place = tuple[int, int]  # a thread or greenlet, and a task in it
 
 _CANCELLATIONS = (asyncio.CancelledError, concurrent.futures.CancelledError, KeyboardInterrupt, SystemExit)
 # As recorded, the errors with which a loop cancels a task. A Trio nursery may gather its tasks' in a group.
@@ -29,6 +31,10 @@ def is_cancellation(error: BaseException | None) -> bool:
 def current_task() -> object:
     """None outside any task."""
     return _trio_task() or (None if asyncio._get_running_loop() is None else asyncio.current_task())
+
+
+def place_here() -> Place:
+    return current_thread(), id(current_task())
 
 
 def outermost_frame(task: Any) -> FrameType | None:

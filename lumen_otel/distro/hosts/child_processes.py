@@ -79,6 +79,11 @@ class Parent(msgspec.Struct, frozen=True):
         recorder.implicit_run.adopt(span)
         return None
 
+    def context_in(self, recorder: Recorder) -> Context:
+        span = self.adopted_by(recorder)
+        outer = Context({WITHIN_KEY: self.within} if self.within else {})
+        return Context({**outer, LABELS_KEY: self.labels}) if span is None else span.context(outer)
+
 
 class Activation(NamedTuple):
     """How a spawned child switches Lumen on. The functions are pickled by name, which imports them there."""
@@ -170,7 +175,7 @@ def _record_commands(common: Patches) -> None:
     )
 
 
-def _parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent | None:
+def parent_here(*, shares_implicit_run: bool, command: object = None) -> Parent | None:
     recorder, context = current.recorder, otel_context.get_current()
     if recorder is None:
         return None
@@ -225,7 +230,7 @@ def _popen(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -
     # An environment that the program built from nothing stays exactly as built.
     inherits = len(args) <= _POPEN_ENV_POSITION and (env is None or (type(env) is dict and "LUMEN_TRACE_DIR" in env))
     command = args[0] if args else kwargs.get("args")
-    if (inherits or env is os.environ) and (parent := _parent_here(shares_implicit_run=False, command=command)):
+    if (inherits or env is os.environ) and (parent := parent_here(shares_implicit_run=False, command=command)):
         described = json.dumps(msgspec.to_builtins(parent))
         if len(described) > _MAX_VARIABLE_CHARS:
             described = json.dumps(msgspec.to_builtins(msgspec.structs.replace(parent, labels=Labels())))
@@ -263,9 +268,7 @@ class _Handover:
         if current.recorder is not None:
             with contained("joining the parent process's run"):
                 current.recorder.io_awaits_a_step = False  # a replay starts it again, whether it has steps or not
-                span = self.parent.adopted_by(current.recorder)
-                outer = Context({WITHIN_KEY: self.parent.within} if self.parent.within else {})
-                return Context({**outer, LABELS_KEY: self.parent.labels}) if span is None else span.context(outer)
+                return self.parent.context_in(current.recorder)
         return Context()
 
 
@@ -302,7 +305,7 @@ def _recording_variables() -> dict[str, str]:
 
 
 def _start_process(activation: Activation, wrapped: Callable[..., Any], process: Any, args: Any, kwargs: Any) -> Any:
-    if parent := _parent_here(shares_implicit_run=True):
+    if parent := parent_here(shares_implicit_run=True):
         process._lumen_handover = _ProcessHandover(parent, activation)
     return wrapped(*args, **kwargs)
 
@@ -331,7 +334,7 @@ def _submit(activation: Activation, wrapped: Callable[..., Any], pool: Any, args
         return wrapped(*args, **kwargs)
     if is_a(pool, "ThreadPool"):
         task = partial(run_in, otel_context.get_current(), function)
-    elif parent := _parent_here(shares_implicit_run=True):
+    elif parent := parent_here(shares_implicit_run=True):
         task = partial(_run_task, _Handover(parent, activation), function)
         pool._lumen_had_tasks = True
     else:

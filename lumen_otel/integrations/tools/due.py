@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import trace as otel_trace
 from opentelemetry.context import Context
 
-from lumen_otel.core.system.event_loops import current_task
+from lumen_otel.core.system.event_loops import place_here as place_here
 from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.tools.agreement import agree, resemble
@@ -145,11 +145,6 @@ def nearest_first(calls: Iterable[DueCall]) -> list[DueCall]:
     """Concurrent conversations may ask alike, and each usually runs its tools where it asked."""
     place = place_here()
     return sorted(calls, key=lambda due: due.place != place)
-
-
-def place_here() -> tuple[int, int]:
-    """The running thread and task."""
-    return threading.get_ident(), id(current_task())
 
 
 def _lineage(context: Context) -> Iterable[OpenSpan]:

@@ -11,6 +11,7 @@ from opentelemetry.context import Context
 
 from lumen_otel.core.dialects import Reply
 from lumen_otel.core.system.clock import now_ns
+from lumen_otel.core.system.event_loops import place_here
 from lumen_otel.core.system.lru import LRU
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.errors import StepRefusedError
@@ -20,7 +21,7 @@ from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.tools import messages
 from lumen_otel.integrations.tools.agreement import agree, is_given, takes
 from lumen_otel.integrations.tools.catalogue import Catalogue
-from lumen_otel.integrations.tools.due import DueCall, DueCalls, nearest_first, place_here
+from lumen_otel.integrations.tools.due import DueCall, DueCalls, nearest_first
 from lumen_otel.integrations.tools.holding import HeldFunction
 from lumen_otel.integrations.tools.unheld import UnheldCall
 from lumen_otel.integrations.tools.watch import EffectWatch

@@ -181,3 +181,24 @@ def test_timeouts_and_kills_cancel_a_step_and_do_so_again_in_a_replay(run, provi
     sent = len(provider.requests)
     assert run(CUT_SHORT, launcher=("lumen", "replay", "last", "--"), quiet=False).stdout == live
     assert len(provider.requests) == sent
+
+
+def test_a_worker_that_the_first_request_started_leaves_its_run(run, recordings):
+    source = """
+        import queue
+        jobs, done = queue.Queue(), queue.Queue()
+
+        def work():
+            while jobs.get():
+                done.put(ask())
+
+        for user in ("u0", "u1"):
+            with lumen_otel.trace(user_id=user):
+                if user == "u0":
+                    library.spawn(work)
+                jobs.put(user)
+                done.get()
+    """
+    run(source)
+    users = [step.labels.user_id for one in recordings.runs for step in one.steps]
+    assert len(users) == 2 and users.count("u0") == 1

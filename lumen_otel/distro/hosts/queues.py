@@ -1,0 +1,128 @@
+"""Carry the current span with each job that the program puts in a queue, to the worker that takes it."""
+
+from __future__ import annotations
+
+import sys
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from contextvars import ContextVar
+from functools import partial
+from types import FrameType, ModuleType
+from typing import Any
+
+from opentelemetry import context as otel_context
+from opentelemetry.context import Context
+
+from lumen_otel.core.faults import contained
+from lumen_otel.core.system.own_code import is_programs_own
+from lumen_otel.distro.hosts.child_processes import Parent, parent_here
+from lumen_otel.integrations.patching import Patches
+from lumen_otel.recording import current
+from lumen_otel.recording.workers import bills_someone, take_job
+
+_SENDERS = "_lumen_senders"  # on a queue: for each waiting item, by its id, the contexts in which it was put
+_MOST_ITEMS = 100_000
+_PASSING_ON = ("lumen_otel.", "asyncio.", "queue", "multiprocessing.queues", "wrapt.")
+
+_arrived: ContextVar[Parent | None] = ContextVar("lumen-job's-sender", default=None)
+
+
+def follow_queues(common: Patches) -> None:
+    patches = common.beside()
+
+    def patch(put: str, get: str, module: ModuleType) -> None:
+        patches.wrap_hot(module, f"Queue.{put}", _put)
+        patches.wrap_hot(module, f"Queue.{get}", _get)
+
+    def patch_multiprocessing(module: ModuleType) -> None:
+        for kind in ("Queue", "JoinableQueue", "SimpleQueue"):
+            patches.wrap_hot(module, f"{kind}.put", _send)
+        for kind in ("Queue", "SimpleQueue"):
+            patches.wrap_hot(module, f"{kind}.get", _receive)
+
+    patches.when_imported("queue", partial(patch, "put", "get"))
+    patches.when_imported("asyncio.queues", partial(patch, "put_nowait", "get_nowait"))
+    patches.when_imported("multiprocessing.queues", patch_multiprocessing)
+
+
+def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
+    context, senders = otel_context.get_current(), vars(queue).get(_SENDERS)
+    if not args or (senders is None and not (context and bills_someone(context) and _programs_call())):
+        return wrapped(*args, **kwargs)
+    senders = vars(queue).setdefault(_SENDERS, {})
+    if len(senders) >= _MOST_ITEMS:  # they were taken out in some other way, or nothing takes them
+        senders.clear()
+    waiting = senders.setdefault(id(args[0]), deque(maxlen=_MOST_ITEMS))
+    waiting.append(context)
+    try:
+        return wrapped(*args, **kwargs)
+    except BaseException:  # it is full
+        with suppress(IndexError):
+            waiting.pop()
+        if not waiting:
+            senders.pop(id(args[0]), None)
+        raise
+
+
+def _get(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
+    item = wrapped(*args, **kwargs)
+    if (senders := vars(queue).get(_SENDERS)) is not None:
+        sender, waiting = None, senders.get(id(item))
+        with suppress(IndexError):  # another thread has taken the same item
+            sender = waiting.popleft() if waiting else None
+        if not waiting:
+            senders.pop(id(item), None)
+        _hand_to_worker(lambda: sender)
+    return item
+
+
+class _Addressed:
+    """A job on its way to another process, which unpickles as the job itself."""
+
+    def __init__(self, item: object, sender: Parent) -> None:
+        self._arguments = (item, sender)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _arrive, self._arguments
+
+
+def _arrive(item: object, sender: Parent) -> object:
+    _arrived.set(sender)
+    return item
+
+
+def _send(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
+    is_plain = type(queue).__module__ == "multiprocessing.queues"  # a subclass may look at its items
+    is_a_job = args and is_plain and bills_someone(otel_context.get_current()) and _programs_call()
+    if is_a_job and (sender := parent_here(shares_implicit_run=True)):
+        return wrapped(_Addressed(args[0], sender), *args[1:], **kwargs)
+    return wrapped(*args, **kwargs)
+
+
+def _receive(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
+    item = wrapped(*args, **kwargs)
+    sender, recorder = _arrived.get(), current.recorder
+    _arrived.set(None)
+    if recorder is not None:
+        _hand_to_worker(lambda: None if sender is None else sender.context_in(recorder))
+    return item
+
+
+def _hand_to_worker(sender: Callable[[], Context | None]) -> None:
+    if otel_context.get_current() and (frame := _programs_call()) is not None:
+        with contained("following a job to its worker"):
+            from lumen_otel.recording.worker_loops import takes_jobs
+
+            if takes_jobs(frame):
+                take_job(sender())
+
+
+def _programs_call() -> FrameType | None:
+    """The frame that uses the queue, unless it is a library's."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame is not None and not is_programs_own(frame.f_globals):
+        if not str(frame.f_globals.get("__name__")).startswith(_PASSING_ON):
+            return None
+        frame = frame.f_back
+    return frame
