@@ -42,10 +42,6 @@ class _Wrapped(_Copyable, wrapt.FunctionWrapper):  # type: ignore[type-arg]
     __bound_function_wrapper__ = _BoundWrapped
 
 
-def is_wrapped(function: object) -> bool:
-    return type(function) is _Wrapped
-
-
 class Patches:
     """One integration's wrappers."""
 
@@ -81,11 +77,8 @@ class Patches:
         if original is None:
             self.report_missing(within, path)
         else:
-            self.add(owner, name, self.wrapped(original, wrapper))
-
-    def wrapped(self, original: Callable[..., Any], wrapper: Wrapper) -> Callable[..., Any]:
-        # `enabled` turns it off where another library has wrapped it in turn, and it cannot be taken out.
-        return _Wrapped(original, wrapper, enabled=lambda: self.is_on)
+            # `enabled` turns it off where another library has wrapped it in turn, and it cannot be taken out.
+            self.add(owner, name, _Wrapped(original, wrapper, enabled=lambda: self.is_on))
 
     def wrap_hot(self, within: ModuleType, path: str, wrapper: Wrapper) -> None:
         """For a plain function or method that every HTTP request passes. wrapt would make a proxy at each call."""

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import inspect
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 from typing import Any
 
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.stores.calls import Conversation, StoreCall
-from lumen_otel.integrations.stores.subclasses import wrap_class, wrap_subclasses
-from lumen_otel.integrations.stores.wrappers import methods_of
+from lumen_otel.integrations.stores.subclasses import Methods, wrap_class, wrap_subclasses
+from lumen_otel.integrations.stores.wrappers import methods_of, rerun_in_force
 
 
 class _Session(Conversation):
@@ -77,7 +77,22 @@ def _first(call: StoreCall) -> Any:
     return next(iter(call.arguments.values()))
 
 
-_session_methods = methods_of(_Session())
+async def _snapshot(wrapped: Callable[..., Any], session: Any, args: Any, kwargs: Any) -> Any:
+    """Compaction reads and rewrites the database past the session's methods, so a rerun gives it the copy."""
+    rerun = rerun_in_force()
+    items = None if rerun is None else rerun.copy_in_use(session, session.session_id)
+    if items is None or "_get_compaction_snapshot" not in vars(type(session)):  # an inherited one gives None
+        return await wrapped(*args, **kwargs)
+    first = max(len(items) - (args[0] if args else kwargs["limit"]), 0)
+
+    async def replace_suffix(start: int, compacted: list[Any]) -> bool:
+        items[first + start :] = compacted
+        return True
+
+    return sys.modules["agents.memory.session"]._CompactionSnapshot(items[first:], first == 0, replace_suffix)
+
+
+_session_methods: Methods = {**methods_of(_Session()), "_get_compaction_snapshot": lambda function: _snapshot}
 _session_patches: Patches | None = None
 
 

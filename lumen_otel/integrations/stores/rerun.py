@@ -61,6 +61,12 @@ class Rerun:
                 f"\nTo build it, which writes to the vector store, add --allow {names.INDEXING}"
             )
 
+    def copy_in_use(self, instance: object, identity: object) -> list[Any] | None:
+        """None where the real conversation is the one to use."""
+        key = _key_of(instance, identity)
+        is_real = self._mode == "resume" and (self._gate.has_gone_live or self._is_behind.get(key))
+        return None if is_real else self._copies.get(key)
+
     def answered(self, call: StoreCall, work: Work, served: RecordedResponse) -> Steps:
         key, recorded = _key(call), call.request.recorded
         assert recorded is not None
@@ -151,5 +157,9 @@ class Rerun:
 
 
 def _key(call: StoreCall) -> _Key:
+    return _key_of(call.instance, call.identity)
+
+
+def _key_of(instance: object, identity: object) -> _Key:
     """A program may open the same conversation anew for each turn."""
-    return type(call.instance), repr(call.identity) if call.identity else id(call.instance)
+    return type(instance), repr(identity) if identity else id(instance)

@@ -1,6 +1,7 @@
 """A replay reads from LangGraph's store and a chat history what was read then, and nothing is written twice."""
 
 import asyncio
+import inspect
 import secrets
 
 import pytest
@@ -162,3 +163,15 @@ def test_a_resume_looks_whether_an_interrupted_write_was_made(was_made, record):
     chat(History(database), "a")
     run, _ = record(lambda: chat(Interrupted(database), "b", "c"))
     assert rerun(run, lambda: chat(Interrupted(database), "b", "c"), mode="resume")[0] == ["a", "b", "c"]
+
+
+def test_a_library_can_still_tell_an_alias_from_an_override(telemetry):
+    class Aliased(History):
+        def clear(self):
+            """Forget it all."""
+
+        reset = clear
+
+    assert Aliased.reset is Aliased.clear is not History.clear
+    assert Aliased.add_messages is History.add_messages
+    assert (Aliased.clear.__doc__, inspect.iscoroutinefunction(Aliased.aclear)) == ("Forget it all.", True)
