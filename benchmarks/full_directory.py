@@ -1,7 +1,8 @@
 """Compare what recording costs in an empty directory and beside 100,000 trace files and 50,000 journal segments.
 
 One program makes a single step under `lumen run`; another makes 2,000 runs of one step, as a server does. Each figure
-is the whole process's CPU, as the least of the rounds. The earlier files are copies of one run's.
+is the whole process's CPU, as the least of the rounds. The earlier files are copies of one run's. Last, the
+first program takes a turn at retention, with nothing to delete and with 10,000 old runs.
 Exits 1 if either takes over 1.25 times as much in the full directory.
 """
 
@@ -25,10 +26,10 @@ for number in range(int(sys.argv[1])):
 """
 
 
-def cpu_seconds(folder, runs):
+def cpu_seconds(folder, runs, **settings):
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
     command = [sys.executable, "-m", "lumen_otel", "run", "--", sys.executable, "-c", PROGRAM, str(runs)]
-    subprocess.run(command, env=os.environ | {"LUMEN_TRACE_DIR": str(folder)}, check=True)
+    subprocess.run(command, env=os.environ | {"LUMEN_TRACE_DIR": str(folder), **settings}, check=True)
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
@@ -55,6 +56,14 @@ def main():
             empty, filled = map(min, zip(*pairs, strict=True))
             ratios.append(filled / empty)
             print(f"{runs:5,} runs: {empty:.2f} s when empty, {filled:.2f} s when full ({ratios[-1]:.2f})")
+        for old in (0, 10_000):
+            for number in range(old):
+                os.utime(Layout(full).trace_file(f"{number:032x}"), (0, 0))
+            (Layout(full).journal / "retention.tally").unlink(missing_ok=True)
+            before = len(Layout(full).trace_ids()) + 1
+            seconds = cpu_seconds(full, 1, LUMEN_RETENTION_DAYS="30")
+            print(f"a process that prunes {before - len(Layout(full).trace_ids()):,} runs as it exits: {seconds:.2f} s")
+        print(f"the peak of any process: {resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024:.0f} MB")
     sys.exit("a full directory costs more" if max(ratios) > SLACK else None)
 
 

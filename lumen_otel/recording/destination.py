@@ -119,7 +119,6 @@ class Destination:
         self.journal.close_segment()
         self.journal.close_spare()
         self.flush()
-        self.upkeep.stop()
         self.journal.release()
         if self.journal.bytes_written:
             self.upkeep.take_last_turn(self.journal.bytes_written)

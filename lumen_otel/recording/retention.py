@@ -10,8 +10,7 @@ from lumen_otel.core.config import Settings
 from lumen_otel.core.system import locks
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.storage.deletion.delete import DeletionError, remove_runs
-from lumen_otel.storage.deletion.expiry import Expiry
-from lumen_otel.storage.deletion.footprint import recordings_size
+from lumen_otel.storage.deletion.expiry import Batch, Expiry
 from lumen_otel.storage.layout import Layout
 from lumen_otel.storage.recovery import settle_dead_writers
 
@@ -27,27 +26,28 @@ def prune(layout: Layout, settings: Settings, limit: float, *, until: float = ma
     """
     with suppress(TimeoutError, DeletionError), locks.holding(layout.journal / "retention.lock", timeout=0):
         settle_dead_writers(layout)
-        size = recordings_size(layout)
-        max_bytes = int(limit * _PRUNE_TO) if size > limit * _PRUNE_FROM else None
         before = time.time() - (settings.retention_days or math.inf) * 86400
+        waiting_bytes = 0  # of deleted runs, which live writers are about to remove
         if layout.deleted_runs():  # a deletion was cut short, or waits for a writer
-            size = _remove(layout, [])
-        gone: list[str] = []
-        while (going := Expiry(layout).next_batch(before=before, max_bytes=max_bytes)) and going != gone:
-            if gone and time.monotonic() > until:
-                return None
-            size, gone = _remove(layout, going), going
-            if size <= limit * _PRUNE_FROM:
-                max_bytes = None
-        return size
+            waiting_bytes = _remove(layout, Batch(set(), set()))
+        gone: Batch | None = None
+        while True:
+            expiry = Expiry(layout)
+            size = expiry.size - (waiting_bytes if layout.deleted_runs() else 0)
+            excess = size - limit * _PRUNE_TO if size > limit * _PRUNE_FROM else 0
+            batch = expiry.next_batch(before=before, excess=excess)
+            if not batch.trace_ids or batch == gone:
+                return size
+            if gone is not None and time.monotonic() > until:
+                break
+            waiting_bytes, gone = _remove(layout, batch), batch
     return None
 
 
-def _remove(layout: Layout, trace_ids: list[str]) -> int:
-    """Returns the size that is left."""
+def _remove(layout: Layout, batch: Batch) -> int:
+    """Returns the bytes that wait in live writers' segments."""
 
     def forget(unwanted: set[str]) -> None:
         TraceDirectory(layout.root).forget(unwanted, wait_seconds=_WAIT_SECONDS)
 
-    removal = remove_runs(layout, trace_ids, forget, wait_seconds=_WAIT_SECONDS)
-    return recordings_size(layout) - removal.waiting_bytes
+    return remove_runs(layout, batch.trace_ids, forget, writers=batch.writers, wait_seconds=_WAIT_SECONDS).waiting_bytes

@@ -47,7 +47,8 @@ class Upkeep:
         self._background = Background("lumen-upkeep", self._work, interval=0)
         self._counted = 0
         self._retry_at = 0.0
-        self._has_failed = False
+        self._has_failed = self._is_working = False
+        self._closed_at: int | None = None  # the bytes written by the last turn; a later step opens it again
 
     @property
     def most_segment_bytes(self) -> int:
@@ -63,6 +64,9 @@ class Upkeep:
         return last is None or last.size <= self._limit or last.age_seconds > LONGEST_TRUST_SECONDS
 
     def tend(self, bytes_written: int) -> None:
+        if bytes_written == self._closed_at:
+            return
+        self._closed_at = None
         self._count(bytes_written)
         if time.monotonic() >= self._retry_at and (self.to_seal or self._is_due()):
             self._background.ensure_running()
@@ -73,20 +77,24 @@ class Upkeep:
     def take_last_turn(self, bytes_written: int) -> None:
         """A short program takes its turn here, or a directory that only those record to would never be pruned."""
         self._count(bytes_written)
-        if not self._is_due():
-            return
         began = time.monotonic()
 
         def give_up_in_time() -> None:
             if time.monotonic() - began > LONGEST_EXIT_SECONDS:
                 raise _Interrupted
 
+        self._closed_at = bytes_written
         with faults.contained("deleting old runs"):
             try:
-                self._prune(Layout(self._layout.root, give_up_in_time), until=began + EXIT_SECONDS)
+                while self._is_working:  # until its next pause
+                    give_up_in_time()
+                    time.sleep(0.002)
+                if self._is_due():
+                    self._prune(Layout(self._layout.root, give_up_in_time), until=began + EXIT_SECONDS)
             except _Interrupted:
-                last = self._tally.read()
-                self._tally.restart(last.size if last else 0, LONGEST_EXIT_SECONDS)  # so that not every exit waits
+                if self._prunes:  # so that not every exit waits
+                    last = self._tally.read()
+                    self._tally.restart(last.size if last else 0, LONGEST_EXIT_SECONDS)
 
     def _count(self, bytes_written: int) -> None:
         if self._prunes:
@@ -102,10 +110,11 @@ class Upkeep:
         return last.is_stale(may_be_over=last.size > self._limit, trusted_for=_REST_AFTER_PRUNING * last.cpu_seconds)
 
     def _work(self) -> None:
-        self._retry_at = time.monotonic() + _RETRY_SECONDS
+        self._is_working, self._retry_at = True, time.monotonic() + _RETRY_SECONDS
         try:
             # The journal's own writes report a disk's trouble, and a segment is as readable unsealed.
             with suppress(_Interrupted, OSError):
+                self._pause()
                 is_done = not self._is_due() or self._prune(self._layout)
                 for segment in sorted(self.to_seal):
                     seal(self._layout, segment)
@@ -114,6 +123,7 @@ class Upkeep:
                     self._retry_at = 0
         finally:
             self._background.stop(timeout=0)
+            self._is_working = False
 
     def _prune(self, layout: Layout, until: float = math.inf) -> bool:
         from lumen_otel.recording.retention import prune  # it loads the readers, which few programs need
@@ -133,5 +143,5 @@ class Upkeep:
     def _pause(self) -> None:
         if patched_by("threading"):
             time.sleep(0)  # the program's greenlets run only when this one lets them
-        if not self._background.is_running:
+        if self._closed_at is not None or not self._background.is_running:
             raise _Interrupted

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 from lumen_otel.core.system import locks
 from lumen_otel.core.system.files import DRAFT_PATTERN, replace_file, retry_if_busy
@@ -22,6 +23,12 @@ _SEGMENT_FILE = re.compile(r"([0-9a-f]{16}-\d+)(\.open|\.sealed)")
 _IGNORE_RULES = f"# Lumen's recordings hold prompts and answers.\n/.gitignore\n/{'[0-9a-f]' * 32}.json\n"
 
 FileVersion = tuple[int, int, int, int]  # when it last changed in any way, and its inode, modification time and size
+
+
+class StoredFile(NamedTuple):
+    changed_at: float
+    path: str
+    size: int
 
 
 class Layout:
@@ -136,6 +143,18 @@ class Layout:
         except OSError:
             return None
         return key if len(key) == _KEY_BYTES else None
+
+    def recordings(self) -> Iterator[StoredFile]:
+        """Every trace file, sidecar and segment."""
+        kinds = ((self.root, _TRACE_FILE), (self.journal / "sidecars", _TRACE_FILE), (self.journal, _SEGMENT_FILE))
+        for folder, pattern in kinds:
+            for name in filter(pattern.fullmatch, _names(folder)):
+                self.pause()
+                try:
+                    status = os.stat(path := f"{folder}{os.sep}{name}")
+                except FileNotFoundError:
+                    continue
+                yield StoredFile(status.st_mtime, path, status.st_size)
 
     def size(self) -> int:
         """Bytes in the journal, which holds all the content."""

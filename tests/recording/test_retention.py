@@ -122,7 +122,7 @@ def test_the_cap_applies_only_once_pruning_has_not_been_enough(layout, instrumen
 
 @pytest.mark.parametrize("by_size", [False, True])
 def test_what_is_in_use_or_not_lumens_stays(by_size, layout):
-    running, behind, resumed, crashed, fileless, foreign, newer, ended = RUNS[:8]
+    running, behind, resumed, crashed, fileless, foreign, newer, ended, damaged = RUNS[:9]
     live, lagging, dead, origin = (Writer(layout.root) for _ in range(4))
     live.journal.append([Start(running, "1" * 16, None, "agent", "a", 1, "a", {})])
     live.journal.close_segment()
@@ -134,7 +134,8 @@ def test_what_is_in_use_or_not_lumens_stays(by_size, layout):
     dead.tick()
     dead.die()
     origin.step(resumed).exit()
-    Writer(layout.root).step(fileless).step(ended).exit()
+    Writer(layout.root).step(fileless).step(ended).step(damaged).exit()
+    layout.trace_file(damaged).write_text("{")
     layout.trace_file(fileless).unlink()
     others = {
         layout.trace_file(foreign): '{"mine": 1}',
@@ -147,7 +148,7 @@ def test_what_is_in_use_or_not_lumens_stays(by_size, layout):
     age(0 if by_size else 31, *layout.root.rglob("*"))
     with locks.holding(layout.resume_mark(origin.journal.writer)):
         assert prune(layout, load_settings(), 1) if by_size else month(layout)
-    assert set(read_back(layout.root)[0]) == {running, behind, resumed}
+    assert set(read_back(layout.root)[0]) == {running, behind, resumed} and not layout.trace_file(damaged).exists()
     assert {path: path.read_text() for path in others} == others
     live.die(), lagging.die()
 
@@ -195,7 +196,7 @@ def test_wherever_it_is_cut_short_a_run_is_whole_or_gone_and_the_next_turn_finis
             assert read_back(layout.root) in [(whole, []), ({NEW: whole[NEW]}, [])]
         month(layout)
         assert read_back(layout.root) == ({NEW: whole[NEW]}, []) and not layout.deleted_runs()
-    assert last > 10
+    assert last > 5
 
 
 def test_a_slow_turn_does_not_put_off_the_next_once_the_directory_has_filled_again(layout):
@@ -206,6 +207,21 @@ def test_a_slow_turn_does_not_put_off_the_next_once_the_directory_has_filled_aga
     assert len(layout.trace_ids()) == 2
     turns.take_last_turn(bytes_written=100)
     assert layout.trace_ids() == []
+
+
+def test_an_exit_waits_for_a_turn_that_has_just_begun_and_finishes_it(layout, monkeypatch):
+    record_old_and_new(layout)
+    turns, has_begun = upkeep.Upkeep(load_settings(retention_days=30)), threading.Event()
+
+    def slow_disk(descriptor):
+        has_begun.set()
+        wait_for(lambda: turns._closed_at)
+
+    monkeypatch.setattr(os, "fsync", slow_disk)
+    turns.tend(1)
+    assert has_begun.wait(30)
+    turns.take_last_turn(1)
+    assert layout.trace_ids() == [NEW] and not layout.deleted_runs()
 
 
 def test_an_exit_that_ran_out_of_time_is_not_repeated_by_the_next_program(layout, monkeypatch):

@@ -44,11 +44,13 @@ def remove_runs(
     forget: Callable[[set[str]], object],
     known_spans: Mapping[str, Set[str]] | None = None,
     *,
+    writers: Set[str] | None = None,
     wait_seconds: float = _OTHER_DELETER_SECONDS,
 ) -> Removal:
     """Also finishes any earlier deletion. `forget` drops the runs from caches, once their files are gone.
 
     `known_spans` gives the runs' spans by segment, for where damage took the records that name their run.
+    `writers` are those of all the runs' segments, if known, which saves a look into every other.
     """
     trace_ids = set(trace_ids)
     if not trace_ids and not layout.journal.is_dir():
@@ -61,11 +63,12 @@ def remove_runs(
             held.enter_context(sole_deleter(layout, wait_seconds))
         except TimeoutError:
             raise DeletionError(f"Another prune or delete is at work in {layout.root}; try again after it") from None
-        trace_ids |= layout.deleted_runs()
+        if unfinished := layout.deleted_runs():
+            trace_ids, writers = trace_ids | unfinished, None
         write_tombstones(layout, trace_ids, set())
         with layout.exclusive():
             pass  # whoever was writing a trace file has finished, and whoever is next sees the tombstones
-        removal = _sweep(layout, trace_ids, known_spans or {}, dry_run=False)
+        removal = _sweep(layout, trace_ids, known_spans or {}, writers, dry_run=False)
         forget(trace_ids)
         _remove_resume_marks(layout)
         clear_marks_of(layout, trace_ids)
@@ -92,10 +95,12 @@ def has_a_resume_under_way(layout: Layout) -> bool:
 
 
 def preview_removal(layout: Layout, trace_ids: Iterable[str]) -> Removal:
-    return _sweep(layout, set(trace_ids) | layout.deleted_runs(), {}, dry_run=True)
+    return _sweep(layout, set(trace_ids) | layout.deleted_runs(), {}, None, dry_run=True)
 
 
-def _sweep(layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[str]], *, dry_run: bool) -> Removal:
+def _sweep(
+    layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[str]], writers: Set[str] | None, *, dry_run: bool
+) -> Removal:
     removal = Removal()
     if not trace_ids:
         return removal
@@ -107,7 +112,7 @@ def _sweep(layout: Layout, trace_ids: Set[str], known_spans: Mapping[str, Set[st
                 if not dry_run:
                     retry_if_busy(path.unlink)
     unended: dict[str, frozenset[str]] = {}
-    for file in segment_files(layout):
+    for file in segment_files(layout, writers):
         writer = writer_of(file.stem)
         try:
             held = {trace_id for trace_id in runs_in(layout, file) if trace_id in trace_ids}

@@ -3,89 +3,90 @@
 from __future__ import annotations
 
 import heapq
-import math
-from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 
+from lumen_otel.core.model.run import Run
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.deletion.delete import is_being_resumed
-from lumen_otel.storage.deletion.footprint import fewest_to_remove
 from lumen_otel.storage.journal.records import End, NewerFormatError, Start
 from lumen_otel.storage.journal.run_builder import RunBuilder
 from lumen_otel.storage.journal.segments import read_segment, runs_in
-from lumen_otel.storage.layout import OPEN, Layout, writer_of
+from lumen_otel.storage.layout import OPEN, SEALED, Layout, StoredFile, writer_of
 from lumen_otel.storage.trace_json import decode_file
 
 BATCH_RUNS = 10_000
+_FILES_FOR_A_RUN = 3  # its trace file, a segment, and room for those that must stay
+
+
+class Batch(NamedTuple):
+    trace_ids: set[str]
+    writers: set[str]
 
 
 class Expiry:
-    """One look at a directory. A run is as old as the last change to its trace file, or without one to its journal."""
+    """One look at a directory. A run is as old as its trace file, or without a readable one, as its segment."""
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._segments = layout.segments()
+        self.size = 0
+        self._oldest = heapq.nsmallest(_FILES_FOR_A_RUN * BATCH_RUNS, self._measured())
+        self._segments: dict[str, tuple[tuple[str, ...], float]] = {}
 
-    def next_batch(self, *, before: float, max_bytes: int | None) -> list[str]:
-        """Oldest first: those last active before that time, and more until the rest fit. None is in use."""
-        changed = dict(self._trace_files())
-        oldest_segment = min(map(self._changed_at, self._segments), default=math.inf)
-        if max_bytes is None and min(oldest_segment, min(changed.values(), default=math.inf)) >= before:
-            return []
-        journalled = self._journalled()
-        changed = journalled | changed
-        unchecked = changed.keys() - self._layout.deleted_runs()
-        chosen: list[str] = []
-        while unchecked and len(chosen) < BATCH_RUNS:
-            oldest = heapq.nsmallest(BATCH_RUNS - len(chosen), unchecked, key=changed.__getitem__)
-            count = bisect_left(oldest, before, key=changed.__getitem__)
-            if max_bytes is not None:
-                needed = fewest_to_remove(self._layout, chosen + oldest, max_bytes, is_rough=True)
-                count = max(count, needed - len(chosen))
-            going = [one for one in oldest[:count] if self._may_go(one, is_journalled=one in journalled)]
-            chosen += going
-            if len(going) == count:
+    def next_batch(self, *, before: float, excess: float) -> Batch:
+        """The oldest runs that are not in use: all from before that time, and enough to free about `excess` bytes."""
+        layout, batch = self._layout, Batch(set(), set())
+        deleted, unreadable = layout.deleted_runs(), set()
+        for file in self._oldest:
+            if (file.changed_at >= before and excess <= 0) or len(batch.trace_ids) >= BATCH_RUNS:
                 break
-            unchecked.difference_update(oldest[:count])
-        at_work = self._at_work() if chosen else ()
-        return [trace_id for trace_id in chosen if trace_id not in at_work]
+            layout.pause()
+            path = Path(file.path)
+            if path.suffix == SEALED:
+                trace_ids, share = self._runs_and_share(path.stem)
+                for trace_id in set(trace_ids) - deleted - batch.trace_ids:
+                    if trace_id in unreadable or not layout.trace_file(trace_id).exists():
+                        batch.trace_ids.add(trace_id)
+                        batch.writers.add(writer_of(path.stem))
+                        excess -= share
+            elif path.parent == layout.root and path.stem not in deleted:
+                try:
+                    run = self._load(path)
+                except (OSError, NewerFormatError):
+                    continue
+                except ValueError:  # unless a segment names it, it is someone else's, with a name like one of Lumen's
+                    unreadable.add(path.stem)
+                    continue
+                if run.status != "running" and not is_being_resumed(layout, run):
+                    batch.trace_ids.add(path.stem)
+                    batch.writers.update(map(writer_of, run.segments))
+                    excess -= file.size + sum(self._runs_and_share(segment)[1] for segment in run.segments)
+        if batch.trace_ids:
+            batch.trace_ids.difference_update(self._at_work())
+        return batch
 
-    def _trace_files(self) -> Iterator[tuple[str, float]]:
-        for trace_id in self._layout.trace_ids():
-            self._layout.pause()
-            with suppress(FileNotFoundError):
-                yield trace_id, self._layout.trace_file(trace_id).stat().st_mtime
+    def _measured(self) -> Iterator[StoredFile]:
+        for file in self._layout.recordings():
+            self.size += file.size
+            yield file
 
-    def _changed_at(self, segment: str) -> float:
-        self._layout.pause()
-        try:
-            return self._layout.segment_file(segment, self._segments[segment]).stat().st_mtime
-        except FileNotFoundError:
-            return math.inf
+    def _load(self, path: Path) -> Run:
+        builder = RunBuilder(path.stem)
+        builder.merge(decode_file(retry_if_busy(path.read_bytes)))
+        return builder.build(self._layout.is_alive)
 
-    def _journalled(self) -> dict[str, float]:
-        """When each run in a sealed segment was last written there."""
-        found: dict[str, float] = {}
-        for segment, state in self._segments.items():
-            if state != OPEN:
-                changed_at = self._changed_at(segment)
-                with suppress(FileNotFoundError, NewerFormatError):
-                    for trace_id in runs_in(self._layout, self._layout.segment_file(segment, state)):
-                        found[trace_id] = max(found.get(trace_id, 0), changed_at)
-        return found
-
-    def _may_go(self, trace_id: str, *, is_journalled: bool) -> bool:
-        layout, builder = self._layout, RunBuilder(trace_id)
-        layout.pause()
-        try:
-            builder.merge(decode_file(retry_if_busy(layout.trace_file(trace_id).read_bytes)))
-        except NewerFormatError:
-            return False
-        except (OSError, ValueError):
-            return is_journalled  # or else it is someone else's file, with a name like one of Lumen's
-        run = builder.build(layout.is_alive)
-        return run.status != "running" and not is_being_resumed(layout, run)
+    def _runs_and_share(self, segment: str) -> tuple[tuple[str, ...], float]:
+        """A segment's runs, each of which is taken to have an equal share of its bytes."""
+        if segment not in self._segments:
+            self._segments[segment] = ((), 0)
+            for state in (OPEN, SEALED):
+                with suppress(OSError, ValueError):
+                    file = self._layout.segment_file(segment, state)
+                    trace_ids = runs_in(self._layout, file)
+                    self._segments[segment] = (trace_ids, file.stat().st_size / max(len(trace_ids), 1))
+        return self._segments[segment]
 
     def _at_work(self) -> set[str]:
         """Runs with a span open in a live writer's newest records, which their trace files may not show yet."""

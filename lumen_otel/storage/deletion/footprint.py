@@ -16,14 +16,13 @@ from lumen_otel.storage.layout import Layout
 
 def recordings_size(layout: Layout) -> int:
     """Bytes in trace files, sidecars and journal segments."""
-    return sum(_own_size(layout, trace_id) for trace_id in layout.trace_ids()) + sum(map(_size, segment_files(layout)))
+    return sum(file.size for file in layout.recordings())
 
 
-def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int, *, is_rough: bool = False) -> int:
+def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int) -> int:
     """How many of `trace_ids`, from the first on; all of them if even that is not enough.
 
     Runs share messages and are compressed together, so a segment that would be split is tried out in memory.
-    If `is_rough`, its runs are taken to have equal shares of it.
     """
     excess = recordings_size(layout) - max_bytes
     if excess <= 0:
@@ -41,10 +40,9 @@ def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int, *
     @cache
     def freed_in(file: Path, count: int) -> int:
         size, places = segments[file]
-        if not is_rough:
-            with suppress(FileNotFoundError):  # sealed meanwhile
-                parts, _ = without_runs(layout, file, {trace_ids[at] for at in places[:count]})
-                return size - sum(map(len, parts or ()))
+        with suppress(FileNotFoundError):  # sealed meanwhile
+            parts, _ = without_runs(layout, file, {trace_ids[at] for at in places[:count]})
+            return size - sum(map(len, parts or ()))
         return size * count // len(places)
 
     def is_enough(count: int) -> bool:
@@ -62,7 +60,6 @@ def fewest_to_remove(layout: Layout, trace_ids: Sequence[str], max_bytes: int, *
 
 
 def _own_size(layout: Layout, trace_id: str) -> int:
-    layout.pause()
     return _size(layout.trace_file(trace_id)) + _size(layout.sidecar_file(trace_id))
 
 

@@ -24,7 +24,7 @@ from lumen_otel.storage.journal.records import (
 )
 from lumen_otel.storage.journal.scrub import SCAR, Scrubbed, scrub
 from lumen_otel.storage.journal.tombstones import sole_deleter, waiting_runs, write_tombstones
-from lumen_otel.storage.layout import OPEN, SEALED, Layout
+from lumen_otel.storage.layout import OPEN, SEALED, Layout, writer_of
 
 BLOCK_BYTES = 256 * 1024  # damage to a sealed file costs one block, not the rest of the file
 CHUNK_BYTES = 2 * 1024 * 1024  # read at once, so that memory does not depend on the size of a segment
@@ -95,9 +95,14 @@ def seal(layout: Layout, segment: str) -> None:
         lift_tombstones(layout)
 
 
-def segment_files(layout: Layout) -> Iterator[Path]:
-    """In the order written. A segment has two files while it is sealed, and for good if that was cut short."""
+def segment_files(layout: Layout, writers: Set[str] | None = None) -> Iterator[Path]:
+    """In the order written. A segment has two files while it is sealed, and for good if that was cut short.
+
+    With `writers`, other writers' sealed segments are left out.
+    """
     for segment, state in layout.segments().items():
+        if writers is not None and state == SEALED and writer_of(segment) not in writers:
+            continue
         layout.pause()
         # The open one first: if it is gone by the time it is read, its sealed file is there.
         yield from (layout.segment_file(segment, each) for each in dict.fromkeys([state, SEALED]))
