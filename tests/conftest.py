@@ -1,12 +1,14 @@
 import gc
 import logging
 import os
+import sys
 
 import httpx
 import pytest
 
 import lumen_otel
 from lumen_otel.core import faults
+from lumen_otel.core.system.git_head import COMMIT_VARIABLES
 from tests.support.programs import Programs
 from tests.support.recordings import Recordings
 from tests.support.servers import API_KEY, Collector, Provider
@@ -26,7 +28,16 @@ _WITH_FIXTURES = (
 )
 pytest_plugins = [f"tests.support.{name}" for name in _WITH_FIXTURES]
 
-_SETTINGS = ("LUMEN_", "OTEL_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "PYTEST_ADDOPTS")
+_SETTINGS = (
+    "LUMEN_",
+    "OTEL_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+    "PYTEST_ADDOPTS",
+    *COMMIT_VARIABLES,
+)
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or every program that a test starts compiles Lumen again
 
 
@@ -79,6 +90,7 @@ def isolated(monkeypatch, tmp_path):
     # Each new HTTP client would spend 50 ms reading the machine's root certificates. Tests of TLS bring their own.
     monkeypatch.delenv("SSL_CERT_FILE", raising=False)
     monkeypatch.setenv("SSL_CERT_DIR", str(tmp_path))
+    monkeypatch.setattr(sys, "orig_argv", [])  # or a run in this process would keep how pytest was started
     monkeypatch.chdir(tmp_path)
     faults.counts.clear()
     logging.getLogger("lumen_otel").setLevel(logging.DEBUG)

@@ -14,11 +14,13 @@ from lumen_otel.cli.reach import is_python, obstacle_in
 from lumen_otel.core.config import FILE_VARIABLE, Settings, nearest_file
 from lumen_otel.core.system.clock import CLOCK_VARIABLE, new_clock
 from lumen_otel.distro import other_distros
+from lumen_otel.distro.launch_command import command_variable
 from lumen_otel.distro.site_hook import LAUNCHER_VARIABLE, STARTUP_DIRECTORY
+from lumen_otel.recording.program import COMMAND_VARIABLE
 
 # What one command's processes tell each other. A new command starts without them.
 RUN_VARIABLES = (
-    *("LUMEN_RUN_ID", "LUMEN_RUN_NAME", "LUMEN_RUN_PID", "LUMEN_RUN_TOLD"),
+    *("LUMEN_RUN_ID", "LUMEN_RUN_NAME", "LUMEN_RUN_PID", "LUMEN_RUN_TOLD", COMMAND_VARIABLE),
     *("LUMEN_PARENT", "LUMEN_COMMANDS", "LUMEN_REPLAY", LAUNCHER_VARIABLE, CLOCK_VARIABLE),
 )
 
@@ -54,7 +56,11 @@ def become(command: Sequence[str], environment: dict[str, str], settings: Settin
     with _warning_if_empty(command[0], environment, settings), _explaining_failure(command[0]):
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and the command would inherit that
             signal.signal(number, signal.SIG_DFL)
-        os.execvpe(command[0], list(command), environment)
+        os.execvpe(command[0], list(command), _naming(command, environment))
+
+
+def _naming(command: Sequence[str], environment: dict[str, str]) -> dict[str, str]:
+    return {**environment, COMMAND_VARIABLE: command_variable(command)}
 
 
 def _warning_if_empty(program: str, environment: dict[str, str], settings: Settings) -> AbstractContextManager[None]:
@@ -88,7 +94,7 @@ def supervise(command: Sequence[str], environment: dict[str, str], descriptors: 
     inherited = descriptors if os.name == "posix" else ()
     with _explaining_failure(command[0]):
         program = shutil.which(command[0]) or command[0]
-        child = subprocess.Popen([program, *command[1:]], env=environment, pass_fds=inherited)
+        child = subprocess.Popen([program, *command[1:]], env=_naming(command, environment), pass_fds=inherited)
     with ExitStack() as stack:
         # Ctrl-C and Ctrl-Break reach the child by themselves, and this process must outlast it.
         stack.enter_context(_handling(signal.SIGINT, lambda: None))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn, TypeVar
@@ -9,13 +10,14 @@ from typing import Any, NoReturn, TypeVar
 import click
 
 from lumen_otel.analysis.run.resume_chain import newly_refused
-from lumen_otel.cli.errors import DIVERGED, CommandError, checked_settings, warn
+from lumen_otel.cli.errors import DIVERGED, USAGE, CommandError, checked_settings, warn
 from lumen_otel.cli.escaping import visible
 from lumen_otel.cli.launch import exit_with, recording_environment, supervise
 from lumen_otel.cli.reach import obstacle_in
 from lumen_otel.core.config import Settings
 from lumen_otel.core.formatting import counted, dollars
 from lumen_otel.core.system import shell
+from lumen_otel.core.system.git_head import commit_of
 from lumen_otel.recording.program import ID_VARIABLE
 from lumen_otel.replay.execution import execute
 from lumen_otel.replay.outcome import ReplayOutcome
@@ -52,6 +54,12 @@ def rerun(
     if obstacle := obstacle_in(program):
         effect = "does not load Lumen, so the program would" if obstacle.is_certain else "may not load Lumen, and"
         raise CommandError(f"With {obstacle.cause}, Python {effect} make real calls.", obstacle.remedy)
+    if choices["mode"] != "replay" and not choices["accept_masked"] and "[masked:" in " ".join(program):
+        raise CommandError(
+            "The command has a placeholder for a masked value, and live work would go on from that.",
+            "Put the real value in its place, or add --accept-masked.",
+            status=USAGE,
+        )
     try:
         patterns = (*settings.replay_ignore, *ignore)
         choices.update(command=shell.join(program), named_trace_dir=trace_dir, allow=(*settings.replay_allow, *allow))
@@ -81,6 +89,8 @@ def _report(script: Script, outcome: ReplayOutcome, settings: Settings, command_
         warn(notice)
     if outcome.divergence is not None:
         click.echo("lumen: " + "\n".join(map(visible, outcome.divergence.splitlines())), err=True)
+        if (then := script.run.commit) and (now := commit_of(os.getcwd())) and not now.startswith(then):
+            warn(f"The run was recorded at commit {then:.8}, and this folder is at {now:.8}.")
     else:
         warn(summary(script, outcome, newly_refused(made), new_gaps=sum(len(run.gaps) for run in made)))
     if what_ran := outcome.what_ran():

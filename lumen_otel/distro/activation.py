@@ -31,18 +31,21 @@ from lumen_otel.distro.hosts.queues import follow_queues
 from lumen_otel.distro.hosts.servers import follow_requests
 from lumen_otel.distro.hosts.threads import follow_threads
 from lumen_otel.distro.hosts.uwsgi import follow_uwsgi
+from lumen_otel.distro.launch_command import command_variable, own_words
 from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.distro.metrics.setup import configure_metrics, follow_meter_provider, stop_metrics
 from lumen_otel.integrations.connections import watch_connections
 from lumen_otel.integrations.frameworks import FRAMEWORKS, instrument_framework
 from lumen_otel.integrations.http.clients import instrument_http
 from lumen_otel.integrations.http.sdks import instrument_sdk
+from lumen_otel.integrations.inputs.command import keep_command
+from lumen_otel.integrations.inputs.stdin import keep_standard_input
 from lumen_otel.integrations.langchain import instrument_langchain, instrument_langgraph
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.stores.install import instrument_stores
 from lumen_otel.integrations.tools.install import follow_tools
 from lumen_otel.recording import current, exit_status
-from lumen_otel.recording.program import PID_VARIABLE, PLAN_VARIABLE, command_id
+from lumen_otel.recording.program import COMMAND_VARIABLE, PID_VARIABLE, PLAN_VARIABLE, command_id
 from lumen_otel.recording.recorder import Recorder
 
 # Each gets its own patches, and those that last as long as any integration does.
@@ -259,6 +262,8 @@ def _patch_runtime(recorder: Recorder) -> Patches:
     follow_uwsgi(recorder)
     follow_meter_provider(patches)
     watch_connections(patches)
+    keep_command(patches)
+    keep_standard_input(patches)
     follow_tools(recorder.destination.settings, patches)
     follow_child_processes(recorder, patches, Activation(start=instrument, restarted=restarted))
     if PLAN_VARIABLE in os.environ and not recorder.is_silent:  # a fork or a resume
@@ -274,6 +279,7 @@ def _patch_runtime(recorder: Recorder) -> Patches:
 def _pass_to_children(settings: Settings, arguments: Collection[str]) -> None:
     """A child may run in another directory, and must record to the same place under the same rules."""
     variables = {"LUMEN_TRACE_DIR": settings.trace_dir, CLOCK_VARIABLE: shared_clock()}
+    variables[COMMAND_VARIABLE] = os.environ.get(COMMAND_VARIABLE) or command_variable(own_words())
     if file := nearest_file():
         variables[FILE_VARIABLE] = str(file)
     for name in arguments:

@@ -2,16 +2,28 @@
 
 from __future__ import annotations
 
+import os
+
+from lumen_otel.core.config import Settings
+from lumen_otel.core.system import shell
 from lumen_otel.errors import BudgetExceededError, ToolDeniedError, UncheckableLimitError
 from lumen_otel.limits.accounts import Account, period_end
 from lumen_otel.limits.ledger.base import Balance, LedgerError
 from lumen_otel.recording.open_span import OpenSpan
+from lumen_otel.recording.program import command
+
+_LONGEST_COMMAND = 500  # characters; the message may be shown to a model, and is stored
 
 
 def _resume(span: OpenSpan) -> str:
     if not span.destination.keeps_content:
         return "then run it again: a run that was recorded without content cannot be resumed."
-    return f"then continue with: lumen resume {span.trace_id[:8]} -- CMD"
+    words, folder = command()
+    program = span.destination.masker.text(shell.join(words))
+    is_usual = span.destination.settings.trace_dir == os.path.join(folder, Settings().trace_dir)
+    where = "" if is_usual or not words else f" --trace-dir {shell.quote(span.destination.settings.trace_dir)}"
+    is_shown = 0 < len(program) <= _LONGEST_COMMAND
+    return f"then continue with: lumen resume {span.trace_id[:8]}{where} -- {program if is_shown else 'CMD'}"
 
 
 def over_limit(

@@ -67,6 +67,11 @@ def steadied(recorded: Recorded, test: str, body_ended_ns: int) -> Recorded:
     )
 
 
+def without_command(run: Run) -> Run:
+    """How pytest was started, where, and at which commit."""
+    return dataclasses.replace(run, spans=[span for span in run.spans if not span.is_command])
+
+
 def with_numbered_masks(batches: Iterable[Batch]) -> list[Batch]:
     """Each recording has a new mask key. Numbers tell the masked values apart as well as its hashes do."""
     numbers: dict[str, int] = {}

@@ -16,7 +16,7 @@ from lumen_otel.core import faults
 from lumen_otel.core.config import Settings, load_settings
 from lumen_otel.core.formatting import counted
 from lumen_otel.distro.activation import borrowed
-from lumen_otel.pytest_plugin.normalize import steadied, with_numbered_masks
+from lumen_otel.pytest_plugin.normalize import steadied, with_numbered_masks, without_command
 from lumen_otel.pytest_plugin.session import Session, Steps
 from lumen_otel.recording import current
 from lumen_otel.recording.destination import Destination
@@ -124,7 +124,7 @@ class Recording(Session):
     @contextmanager
     def _recorded(self) -> Iterator[tuple[TraceDirectory, Recorded]]:
         source = TraceDirectory(self._traces)
-        runs = sorted(source.runs(), key=lambda run: run.start_ns)
+        runs = sorted(map(without_command, source.runs()), key=lambda run: run.start_ns)
         yield source, Recorded(runs, source.exchanges(*runs))
         if source.problems:
             raise ValueError(source.problems[0])

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
+from lumen_otel.core.redaction.environment import EnvironmentSecrets
+from lumen_otel.core.redaction.masker import shortened, spelled_arguments
 from lumen_otel.core.system.clock import clock_of, now_ns
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.io_log import Place
@@ -27,13 +29,29 @@ def keeps_inputs(place: Place) -> bool:
     return place.destination.settings.record_io and place.destination.keeps_content
 
 
+def preview_of(*shown: str) -> Callable[[dict[str, bytes]], str]:
+    return lambda fields: spelled_arguments({name: fields[name] for name in shown if name in fields})
+
+
 class Input:
     """One input, unmasked and in memory until it has a run. It is no OpenTelemetry span, and takes no time.
 
     Give it a run with `store_in`, or let it find one as I/O does with `join_run`.
     """
 
-    __slots__ = ("_api", "_details", "_fields", "_name", "_place", "_target", "_time_ns", "span_id")
+    __slots__ = (
+        "_api",
+        "_details",
+        "_fields",
+        "_history",
+        "_history_field",
+        "_name",
+        "_place",
+        "_preview",
+        "_target",
+        "_time_ns",
+        "span_id",
+    )
 
     def __init__(
         self,
@@ -44,19 +62,31 @@ class Input:
         target: str = "",
         details: names.Attributes | None = None,
         time_ns: int | None = None,
+        preview: Callable[[dict[str, bytes]], str] | None = None,
     ) -> None:
-        """`fields` are encoded values. `target` is the name without content, and `details` must need no masking."""
+        """`fields` are encoded values. `target` is the name without content, and `details` must need no masking.
+
+        `preview` makes a line for `lumen show` from the masked fields.
+        """
+        self._preview = preview
         self.span_id = f"{_ids.generate_span_id():016x}"
         self._api, self._name, self._fields = api, name, fields
         self._target, self._details = target or name, details or {}
         self._time_ns = time_ns or now_ns()
         self._place: Place | None = None
+        self._history_field: str | None = None
+        self._history: list[bytes] = []
 
-    def join_run(self, recorder: Recorder, context: Context) -> bool:
+    def keep_as_history(self, field: str, items: list[bytes]) -> None:
+        """This field is a list of these items, most of which the next run may be given again."""
+        self._fields = {name: value for name, value in self._fields.items() if name != field}
+        self._history_field, self._history = field, items
+
+    def join_run(self, recorder: Recorder, context: Context, *, is_bounded: bool = True) -> bool:
         """False if too much has come since the last step, and it is left out."""
         with contained(_RECORDING), recorder.io.lock:
             room = recorder.io.room_for(parent_of_io(recorder, context), context, is_safe=True, is_command=False)
-            if not room.allowance.takes(sum(map(len, self._fields.values()))):
+            if is_bounded and not room.allowance.takes(sum(map(len, (*self._fields.values(), *self._history)))):
                 return False
             if room.place is None:
                 room.waiting.append(self)
@@ -73,15 +103,20 @@ class Input:
         if shift_ns := clock_of(int(trace_id, 16)).shift_ns:
             details[names.CLOCK_SHIFT] = shift_ns
         time_ns, name = self._time_ns + shift_ns, stored_name(masker, self._name)
-        sent = sent_to(Attachment(self._api), span_id, 1, time_ns)
+        sent = sent_to(
+            Attachment(self._api), span_id, 1, time_ns, self._history_field and masker.name(self._history_field)
+        )
+        history = list(map(EnvironmentSecrets.now().hide, masker.history(self._history))) if self._history else ()
+        fields = stored_fields(masker, self._fields)
+        preview = self._preview and shortened(self._preview(_with_last_item(fields, sent.history_field, history)))
         records: list[Record | SentWithContent] = [
-            Start(trace_id, span_id, place.parent_id, "input", name, time_ns, target, {}, place.labels),
+            Start(trace_id, span_id, place.parent_id, "input", name, time_ns, target, {}, place.labels, preview),
             Note(trace_id, span_id, details),
-            SentWithContent(sent, stored_fields(masker, self._fields), ()),
+            SentWithContent(sent, fields, history),
             End(trace_id, span_id, time_ns, "ok", {}),
         ]
         place.destination.write(records)
-        self._place, self._fields = place, {}
+        self._place, self._fields, self._history = place, {}, []
 
     def amend(self, fields: Mapping[str, bytes]) -> None:
         """Replace its fields, once it is stored. Any response must then be given again."""
@@ -110,3 +145,9 @@ class Input:
 
     def abandon(self) -> None:
         """Nothing of it is left open when its process ends."""
+
+
+def _with_last_item(fields: dict[str, bytes], name: str | None, history: Sequence[bytes]) -> dict[str, bytes]:
+    if name is None or not history:
+        return fields
+    return {name: b"[%b%b]" % ('"…",'.encode() if len(history) > 1 else b"", history[-1]), **fields}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
+from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
@@ -13,6 +14,7 @@ from opentelemetry.context import Context
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, Labels
 from lumen_otel.core.system.clock import now_ns
+from lumen_otel.core.system.lru import LRU
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, MAX_IO_CALLS, ImplicitRun
 from lumen_otel.recording.open_span import CURRENT_KEY, OpenSpan
 from lumen_otel.recording.run_labels import RunLabels
@@ -43,6 +45,10 @@ class Place(NamedTuple):
     @classmethod
     def under(cls, span: OpenSpan) -> Place:
         return cls(span.destination, span.trace_id, span.span_id, span.labels)
+
+
+# Each is called once for each run in which this process takes part.
+at_each_run: list[Callable[[Place], None]] = []
 
 
 class Call(Protocol):
@@ -145,6 +151,7 @@ class IoLog:
         self._latest_run: Place | None = None
         self._latest_is_a_requests = False
         self.start_up = start_up or StartUp()
+        self._runs_seen: LRU[str, None] = LRU(_MOST_RUNS_COUNTED)
         self._allowances: dict[str, Allowance] = {}  # by trace
 
     def end_start_up(self) -> None:
@@ -254,6 +261,11 @@ class IoLog:
             if span.kind in STEP_KINDS and span.start.parent_id is not None:
                 place = place._replace(parent_id=span.start.parent_id)  # another library's span is above it
             self._latest_run = place
+            if place.trace_id not in self._runs_seen:
+                self._runs_seen.put(place.trace_id, None)
+                with contained("recording a run's input"):
+                    for store in at_each_run:
+                        store(place)
         if self._allowances:
             self._allowances.pop(place.trace_id, None)
         request = self.unit_in(context or otel_context.get_current())

@@ -12,6 +12,7 @@ from opentelemetry import context as otel_context
 from lumen_otel.core.config import checked_dollars
 from lumen_otel.distro.activation import join_pending_replay
 from lumen_otel.integrations.functions import function_beginner
+from lumen_otel.integrations.inputs.arguments import keep_arguments
 from lumen_otel.recording.open_span import span_in
 from lumen_otel.recording.steps.parameters import argument_namer
 from lumen_otel.recording.steps.tool_call import INNER_DECLARATION, Declaration, ToolCall, begin_tool
@@ -94,10 +95,13 @@ def traced_fn(
         if isinstance(function, classmethod | staticmethod):
             return type(function)(decorate(function.__func__))
         labels = labels_from(name or _name_of(function), user_id, session_id, tags=tags)
+        by_name = argument_namer(function)
 
         def begin(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activity | None:
-            span = begin_agent(labels, cap)
-            return None if span is None else Activity(span)
+            if (span := begin_agent(labels, cap)) is None:
+                return None
+            keep_arguments(span, lambda: by_name(args, kwargs))
+            return Activity(span)
 
         return _annotated_as(function, wrapped_in_span(function, begin))
 

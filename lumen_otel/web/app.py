@@ -42,7 +42,7 @@ def dashboard(
     ]
     page = served_page(styles)
     receiver = Receiver(settings if is_directory else None)
-    api = Api(source, settings, extensions, where, None if is_directory else reopen)
+    api = Api(source, settings, extensions, where._replace(is_for_another_shell=True), None if is_directory else reopen)
 
     async def start(request: Request) -> HTMLResponse:
         api.note_page_load()

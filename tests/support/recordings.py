@@ -52,6 +52,6 @@ class Recordings:
 
 
 def tree(run):
-    """Each span as (name, its parent's name)."""
+    """Each span as (name, its parent's name), without the inputs."""
     names = {span.span_id: span.name for span in run.spans}
-    return [(span.name, names.get(span.parent_id)) for span in run.spans]
+    return [(span.name, names.get(span.parent_id)) for span in run.spans if span.kind != "input"]

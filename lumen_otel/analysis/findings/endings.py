@@ -28,11 +28,11 @@ def crashes(evidence: Evidence) -> Iterator[Finding]:
     run, steps = evidence.run, evidence.steps
     if (status := run.status) not in ("crashed", "failed"):
         return
-    replay, resume = evidence.where.command("replay", run), evidence.where.command("resume", run)
+    replay, resume = evidence.rerun("replay"), evidence.rerun("resume")
     if status == "crashed":
         culprits = sorted((step for step in steps if step.span.status == "unfinished"), key=_tools_first)
         detail = "Its process died without ending the run."
-        fix = f"Go on without paying again: {resume} -- CMD" if evidence.can_resume else f"Run it again. {_NO_RESUME}"
+        fix = f"Go on without paying again: {resume}" if evidence.can_resume else f"Run it again. {_NO_RESUME}"
         if culprits and culprits[0].span.kind == "tool":
             detail += " The tool may or may not have had its effect."
             fix = f"Find out whether the tool took effect, then {fix[0].lower()}{fix[1:]}"
@@ -44,7 +44,7 @@ def crashes(evidence: Evidence) -> Iterator[Finding]:
         culprits = []
         detail = f"Its last step {'failed too' if steps[-1].span.failure else 'did not fail'}." if steps else ""
         lack = "It cannot be replayed, since it has a gap." if run.gaps else _NO_REPLAY
-        fix = f"Reproduce it at no cost: {replay} -- CMD" if evidence.can_replay else lack
+        fix = f"Reproduce it at no cost: {replay}" if evidence.can_replay else lack
     culprits = culprits or steps[-1:]
     yield Finding(
         "crash" if status == "crashed" else "failure",
@@ -104,8 +104,7 @@ def refusals(evidence: Evidence) -> Iterator[Finding]:
     for (kind, name, rule), steps in alike.items():
         first, is_tool = steps[0], kind == "tool"
         times = f" {len(steps):,} times" if len(steps) > 1 else ""
-        command = evidence.where.command("resume", evidence.run)
-        resume = f"then: {command} -- CMD" if evidence.can_resume else "then run it again."
+        resume = f"then: {evidence.rerun('resume')}" if evidence.can_resume else "then run it again."
         if is_tool:
             fix = f"If the rule is right, stop offering the model this call. If not, change the rule, {resume}"
         else:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import attrgetter
+from typing import Literal
 
 from lumen_otel.analysis.cost.spend import Spend
 from lumen_otel.analysis.findings.finding import Amount, Severity
@@ -85,6 +86,9 @@ class Evidence:
             self.not_checked.append(
                 "Prompt caching and oversized tool results, in calls whose earlier turns the provider stores."
             )
+
+    def rerun(self, verb: Literal["replay", "resume"]) -> str:
+        return str(self.where.rerun(verb, self.run, self._exchanges))
 
     @property
     def can_replay(self) -> bool:

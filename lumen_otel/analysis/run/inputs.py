@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
+import msgspec
+
+from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run, Span
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.records import Received
@@ -17,11 +21,38 @@ class RecordedInput(NamedTuple):
     response: Received | None  # what the program made of it
 
 
+class RecordedCommand(NamedTuple):
+    words: list[str]
+    folder: str
+
+
+def command_of(run: Run, exchanges: Mapping[str, Sequence[Exchange]]) -> RecordedCommand | None:
+    """To be shown, and never run. A file may hold anything in its place."""
+    for one in inputs_of(run, exchanges, "input.command"):
+        with suppress(KeyError, ValueError):
+            words = msgspec.json.decode(one.fields["command"], type=list[str])
+            return RecordedCommand(words, msgspec.json.decode(one.fields["folder"], type=str)) if words else None
+    return None
+
+
 def inputs_of(run: Run, exchanges: Mapping[str, Sequence[Exchange]], api: str | None = None) -> list[RecordedInput]:
     """In the order that they came, and only those whose content can be read."""
     found = []
     for span in run.inputs:
         for exchange in exchanges.get(span.span_id, ())[-1:]:
             if api in (None, exchange.sent.api) and (request := exchange.request()) is not None:
-                found.append(RecordedInput(span, exchange.sent.api, request[0], exchange.received))
+                found.append(
+                    RecordedInput(span, exchange.sent.api, whole_fields(exchange, *request), exchange.received)
+                )
     return found
+
+
+def whole_fields(exchange: Exchange, fields: dict[str, bytes], history: list[bytes]) -> dict[str, bytes]:
+    """With the list that was stored item by item."""
+    name = exchange.sent.history_field
+    return fields if name is None else {name: b"[%b]" % b",".join(history), **fields}
+
+
+def title_of(given: Span) -> str:
+    status, commit = given.details.get(names.STATUS_CODE), given.details.get(names.COMMIT)
+    return given.name + (f" → {status}" if status else "") + (f" at commit {commit!s:.8}" if commit else "")

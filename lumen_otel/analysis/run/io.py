@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from lumen_otel.analysis.run import content
+from lumen_otel.analysis.run.inputs import whole_fields
 from lumen_otel.analysis.run.tree import Branch, run_tree
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import SIDE_KINDS, Run, Span
@@ -96,6 +97,7 @@ class IoContent:
 
 
 def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoContent:
+    """It reads an input too."""
     if not (found := exchanges.get(call.span_id)):
         return IoContent(notes=[content.NOT_ON_SPAN if names.IMPORTED in call.details else _NOT_STORED])
     exchange = found[-1]
@@ -103,7 +105,9 @@ def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoConten
         if reason := call.details.get(names.IO_LACK):
             return IoContent(notes=[f"Its content was not stored: {reason}."])
         return IoContent(notes=[_NOT_STORED if exchange.sent.fields is None else content.DAMAGED])
-    read = IoContent({name: _shown(raw) for name, raw in request[0].items()})
+    read = IoContent({name: _shown(raw) for name, raw in whole_fields(exchange, *request).items()})
+    if call.kind == "input" and not read.request and (reason := call.details.get(names.IO_LACK)):
+        read.notes.append(f"It was not stored from here on: {reason}.")
     if (received := exchange.received) is not None:
         read.response = _response(exchange.sent.api, received)
         if received.body is None and received.error is None and call.status in ("ok", "error"):
@@ -112,7 +116,7 @@ def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoConten
 
 
 def _response(api: str, received: Received) -> dict[str, Any]:
-    if api == "io.http":
+    if api in ("io.http", "input.http"):
         parts = {"status": received.status, "headers": received.headers, "body": _shown(received.body or b"")}
         return {name: value for name, value in parts.items() if value not in (None, "", {})}
     if received.body is None or received.error is not None:

@@ -75,8 +75,22 @@ def run_json(run: Run, events: Iterable[Event]) -> dict[str, Any]:
         "events": [event.as_json() for event in events],
         "most_expensive_step": most_expensive_step(run),
         "steps": [step_json(number, step, summary.agent_id) for number, step in enumerate(run.steps, 1)],
+        "commit": run.commit,
+        "inputs": [input_json(number, given) for number, given in enumerate(run.inputs, 1)],
         "io": [io_json(number, call) for number, call in enumerate(run.io, 1)],
         "gaps": [gap_json(span) for span in run.spans if span.kind == "gap"],
+    }
+
+
+def input_json(number: int, given: Span) -> dict[str, Any]:
+    return {
+        "input": number,
+        "name": given.name,
+        "target": given.details.get(names.IO_TARGET),
+        "preview": given.input_preview,
+        "http_status": given.details.get(names.STATUS_CODE),
+        "span_id": given.span_id,
+        "started_at_ms": given.start_ns // 1_000_000,
     }
 
 

@@ -9,6 +9,7 @@ import click
 from lumen_otel.analysis.export.anonymize import without_content
 from lumen_otel.analysis.export.collect import ExportBundle, bundle_of
 from lumen_otel.analysis.run.replayable import can_replay
+from lumen_otel.analysis.suggested_commands import SuggestedCommands
 from lumen_otel.cli.connecting import kova_options
 from lumen_otel.cli.errors import USAGE, CommandError, checked_settings, warn
 from lumen_otel.cli.kova_runs import pulled_if_wanted
@@ -19,7 +20,6 @@ from lumen_otel.cli.reading import source_option, trace_dir_option
 from lumen_otel.connect.sidecars.lifecycle import sidecar_extension
 from lumen_otel.core.formatting import counted
 from lumen_otel.core.model.run import Run
-from lumen_otel.core.system import shell
 from lumen_otel.storage.otlp.bundle.file import write_export
 from lumen_otel.storage.otlp.bundle.from_runs import batches_of
 from lumen_otel.web.exporting import export_page
@@ -119,7 +119,7 @@ def _write_how_to_replay(terminal: Terminal, bundle: ExportBundle, run: Run, out
         terminal.line(("It holds prompts, answers and tool results, but not all that a replay needs.", "dim"))
     else:
         terminal.line(("It holds prompts, answers and tool results. To replay it:", "dim"))
-        terminal.line(f"  lumen replay {shell.quote(output)} -- CMD")
+        terminal.line(f"  {SuggestedCommands(export=output).rerun('replay', run, bundle.recorded.exchanges)}")
     if run.status == "running":
         warn("The run is still going, so the file holds only its steps so far, and cannot be resumed.")
     if bundle.left_out:

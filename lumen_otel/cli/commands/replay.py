@@ -7,9 +7,11 @@ from collections.abc import Iterable
 import click
 
 from lumen_otel.analysis.events.listing import run_events
+from lumen_otel.analysis.run.inputs import command_of
+from lumen_otel.analysis.run.replayable import can_replay
 from lumen_otel.analysis.run.summaries import run_json
 from lumen_otel.analysis.run.transcript import Turn, turns
-from lumen_otel.cli.named_run import opened_run
+from lumen_otel.cli.named_run import opened_run, suggested_commands
 from lumen_otel.cli.output.documents import write_json
 from lumen_otel.cli.output.run_view import write_heading
 from lumen_otel.cli.output.step_view import write_turn
@@ -79,13 +81,17 @@ def command(
     with opened_run(name, trace_dir, location) as (source, run):
         if from_step is not None:
             check_step(run, from_step, "--from-step")
-        recorded = turns(run, source.exchanges(run), from_step or 1)
+        recorded = turns(run, exchanges := source.exchanges(run), from_step or 1)
         events = run_events(source, run) if output_format == "json" else []
     if output_format == "json":
         agent = run.agent_id
         write_json({**run_json(run, events), "steps": [turn.as_json(agent) for turn in recorded]})
     else:
-        _write_transcript(Terminal(), run, recorded)
+        _write_transcript(terminal := Terminal(), run, recorded)
+        if command_of(run, exchanges) and can_replay(run, exchanges):
+            again = suggested_commands(source, name, trace_dir, location).rerun("replay", run, exchanges)
+            terminal.line()
+            terminal.line(("To run it again offline: ", "dim"), str(again))
 
 
 def _write_transcript(terminal: Terminal, run: Run, recorded: Iterable[Turn]) -> None:

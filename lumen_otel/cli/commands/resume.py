@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import click
 
+from lumen_otel.cli.errors import USAGE, CommandError
+from lumen_otel.cli.named_run import opened_run, suggested_commands
 from lumen_otel.cli.reading import trace_dir_option
 from lumen_otel.cli.rerunning import matching_options, rerun
 
@@ -16,7 +18,7 @@ def _results(context: click.Context, option: click.Parameter, given: tuple[str, 
 
 @click.command("resume")
 @click.argument("name", metavar="RUN")
-@click.argument("program", metavar="-- CMD...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("program", metavar="-- CMD...", nargs=-1, type=click.UNPROCESSED)
 @click.option(
     "--retry-step", "retry_steps", metavar="N", multiple=True, help="Do this step again, side effects and all."
 )
@@ -47,6 +49,10 @@ def command(
     CMD runs from its start. Finished steps are replayed from the recording, and the rest run for real, as a new run.
     If a step needs your decision, such as a tool that was in flight, CMD is not started (exit status 3).
     """
+    if not program:
+        with opened_run(name, trace_dir, None) as (source, run):
+            again = suggested_commands(source, name, trace_dir, None).rerun("resume", run, source.exchanges(run))
+        raise CommandError("Give the program to run: Lumen never executes a stored command.", str(again), status=USAGE)
     rerun(
         name,
         program,

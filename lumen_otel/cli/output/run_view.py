@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from lumen_otel.analysis.cost.spend import percent
+from lumen_otel.analysis.run.inputs import title_of
 from lumen_otel.analysis.run.io import io_numbers, is_fold, tree_with_io
 from lumen_otel.analysis.run.resume_chain import relation
 from lumen_otel.analysis.run.summaries import RunSummary, most_expensive_step
@@ -47,6 +48,7 @@ def write_run(terminal: Terminal, run: Run, events: Sequence[Event] = (), *, fol
     write_heading(terminal, run)
     if parent := run.parent_trace_id:
         terminal.line((f"{relation(run)} run {parent[:8]}", "dim"))
+    _write_inputs(terminal, run)
     terminal.line()
     if not summary.step_count and not any(span.kind in ("gap", "io") for span in run.spans):
         terminal.line("No model or tool call is recorded in this run.")
@@ -83,8 +85,8 @@ def write_run(terminal: Terminal, run: Run, events: Sequence[Event] = (), *, fol
         rows += [terminal.text((margin, "dim"), note) for note in _notes(run, branch)]
     numbers = [Column(title, is_number=True) for title in ("Time", "In", "Out", costs.title)]
     terminal.table([Column("#", is_number=True), Column("Step", shrinks=True), *numbers, Column("")], rows)
-    setting = naming_setting(run.steps)
-    if most_expensive is not None or numbers_of_io or setting:
+    setting, has_input = naming_setting(run.steps), any(not given.is_command for given in run.inputs)
+    if most_expensive is not None or numbers_of_io or setting or has_input:
         terminal.line()
     if most_expensive is not None:
         share = percent(run.steps[most_expensive - 1].cost_usd or 0.0, summary.spend.usd)
@@ -92,12 +94,24 @@ def write_run(terminal: Terminal, run: Run, events: Sequence[Event] = (), *, fol
         terminal.line(
             ("*", "bold magenta"), (f" Step {most_expensive} is the most expensive: {share} of the {whole}.", "dim")
         )
+    if has_input:
+        terminal.prose("Add --input N or --input all to read what it was given.", "dim")
     if numbers_of_io:
         has_folds = any(isinstance(branch, Branch) and is_fold(branch) for branch, _, _ in drawn)
         terminal.prose(f"Add --io N to read one whole{', or --io all to list them all' if has_folds else ''}.", "dim")
     if setting:
         terminal.prose("To limit and replay a tool that is known from the conversation, name its function:", "dim")
         terminal.line((f"  {setting}  # in lumen.toml", "dim"))
+
+
+def _write_inputs(terminal: Terminal, run: Run) -> None:
+    """The first of each sort, on one line."""
+    alike: dict[str, list[tuple[int, Span]]] = {}
+    for number, given in enumerate(run.inputs, 1):
+        alike.setdefault(given.bare_name, []).append((number, given))
+    for (number, given), *others in alike.values():
+        title = title_of(given) + (f" (and {len(others):,} more)" if others else "")
+        terminal.cut_line((f"input {number} ", "dim"), (title, "blue"), "  ", given.input_preview or "")
 
 
 def outcome(run: Run, span: Span) -> Piece | None:

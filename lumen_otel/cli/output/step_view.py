@@ -1,4 +1,4 @@
-"""Write one step, or one piece of I/O, with its content: briefly for a transcript, or with every detail."""
+"""Write one step, input or piece of I/O with its content: briefly for a transcript, or with every detail."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 from lumen_otel.analysis.cost.spend import Spend
 from lumen_otel.analysis.run.content import AttemptSummary, Message, StepContent, value_text
+from lumen_otel.analysis.run.inputs import title_of
 from lumen_otel.analysis.run.io import IoContent
 from lumen_otel.analysis.run.transcript import Turn
 from lumen_otel.analysis.run.unheld_tools import KNOWN_FROM, effects_of, naming_setting
@@ -44,6 +45,16 @@ def write_whole_io(terminal: Terminal, run: Run, number: int, content: IoContent
     terminal.line((f"I/O {number}  ", "bold"), (call.name, "bold blue"), (took, "dim"))
     for label, fact in _common_facts(run, call):
         terminal.content(fact, lead=_label(label))
+    _write_sides(terminal, run, call, content)
+
+
+def write_whole_input(terminal: Terminal, run: Run, number: int, content: IoContent) -> None:
+    given = run.inputs[number - 1]
+    terminal.line((f"Input {number}  ", "bold"), (title_of(given), "bold blue"))
+    _write_sides(terminal, run, given, content)
+
+
+def _write_sides(terminal: Terminal, run: Run, call: Span, content: IoContent) -> None:
     for parts, style in ((content.request, "dim"), (content.response, "green")):
         if parts:
             terminal.line()

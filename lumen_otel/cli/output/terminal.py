@@ -52,6 +52,9 @@ class Terminal:
         """Never wrapped, so that it can be copied and searched for."""
         self._console.print(self.text(*pieces))
 
+    def cut_line(self, *pieces: Piece) -> None:
+        self._write([self._cut(self.text(*pieces), self.width)])
+
     def prose(self, words: str, style: str = "", lead: Piece = "") -> None:
         """Wrapped, with later lines indented as far as `lead` reaches."""
         self._write(self._wrapped(self.text(lead), self.text((words, style))))

@@ -154,6 +154,11 @@ class Span(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
         return self.kind == "gap" and self.status != "refused"
 
     @property
+    def is_command(self) -> bool:
+        """The input that says how its run's program was started."""
+        return self.kind == "input" and self.name == "command"
+
+    @property
     def bare_name(self) -> str:
         """Without content, such as a URL's path or a command's arguments."""
         if self.kind not in SIDE_KINDS:
@@ -211,8 +216,15 @@ class Run:
 
     @property
     def inputs(self) -> list[Span]:
-        """What it was given: a request, arguments, standard input, chance."""
-        return [span for span in self.spans if span.kind == "input"]
+        """What it was given: a request, arguments, standard input, chance. Each process stores the same command."""
+        command = next((span for span in self.spans if span.is_command), None)
+        others = [span for span in self.spans if span.kind == "input" and not span.is_command]
+        return others if command is None else [command, *others]
+
+    @property
+    def commit(self) -> str | None:
+        """Of the program's code."""
+        return next((str(span.details[names.COMMIT]) for span in self.inputs if names.COMMIT in span.details), None)
 
     @property
     def io_in_flight(self) -> list[Span]:

@@ -13,7 +13,16 @@ _OPERATORS = "();|&\n"
 
 
 def quote(word: str) -> str:
-    return quote_for_windows(word) if sys.platform == "win32" else shlex.quote(word)
+    if sys.platform == "win32":
+        return quote_for_windows(word)
+    return shlex.quote(word) if word.isprintable() else "$'" + "".join(map(_escaped, word)) + "'"
+
+
+def _escaped(character: str) -> str:
+    """A line break or a control character would not survive being shown and copied."""
+    if character.isprintable():
+        return f"\\{character}" if character in "\\'" else character
+    return "\\n" if character == "\n" else "".join(f"\\{byte:03o}" for byte in character.encode("utf-8", "replace"))
 
 
 def join(words: Iterable[str]) -> str:

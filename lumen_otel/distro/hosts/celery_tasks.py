@@ -11,7 +11,7 @@ from lumen_otel.core.faults import contained
 from lumen_otel.core.model.values import encode_value, to_json
 from lumen_otel.integrations.patching import Wrapper
 from lumen_otel.recording import current
-from lumen_otel.recording.inputs import Input, keeps_inputs
+from lumen_otel.recording.inputs import Input, keeps_inputs, preview_of
 from lumen_otel.recording.io_log import IoLog, Place
 from lumen_otel.recording.steps.io_call import MAX_IO_BYTES, IoResult
 from lumen_otel.recording.units import Unit
@@ -48,7 +48,7 @@ class _Task(Unit):
         positional = {known[at] if at < len(known) else str(at): value for at, value in enumerate(args)}
         fields = {"task": to_json(self.name()), "id": to_json(uuid), "retries": to_json(retries)}
         fields |= {name: _object(values) for name, values in (("args", positional), ("kwargs", kwargs)) if values}
-        given = Input(TASK_API, self.name(), fields, time_ns=self.started_ns)
+        given = Input(TASK_API, self.name(), fields, time_ns=self.started_ns, preview=preview_of("args", "kwargs"))
         given.store_in(place)
         self._inputs.append(given)
 

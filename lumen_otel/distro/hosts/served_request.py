@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model.run import Failure
-from lumen_otel.recording.inputs import Input, keeps_inputs
+from lumen_otel.recording.inputs import Input, keeps_inputs, preview_of
 from lumen_otel.recording.io_log import Place
 from lumen_otel.recording.steps.io_call import MAX_IO_BYTES, IoResult
 from lumen_otel.recording.units import Unit
@@ -85,7 +85,13 @@ class ServedRequest(Unit):
 
     def store_input(self, place: Place) -> None:
         if self.kind == "http" and keeps_inputs(place) and (described := self._described(place)) is not None:
-            given = Input(HTTP_API, *described, target=self.name(), time_ns=self.started_ns)
+            given = Input(
+                HTTP_API,
+                *described,
+                target=self.name(),
+                time_ns=self.started_ns,
+                preview=preview_of("query", "json", "form", "text"),
+            )
             given.store_in(place)
             self._inputs = (*self._inputs, (given, place))
             if self.is_answered or self.ended_ns:

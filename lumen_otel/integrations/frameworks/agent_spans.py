@@ -14,6 +14,7 @@ from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Labels, SpanKind
 from lumen_otel.errors import StepRefusedError
+from lumen_otel.integrations.inputs.arguments import keep_arguments
 from lumen_otel.recording import current
 from lumen_otel.recording.conversation import HOLDS_ITS_TOOLS
 from lumen_otel.recording.open_span import OpenSpan, Slot, labels_in, span_in
@@ -132,6 +133,14 @@ def _begin(
         actor.is_resumed = is_resumed
         return actor
     return None
+
+
+def called_with(actor: Actor | None, arguments: Mapping[str, Any], *kept: str) -> Actor | None:
+    """Keeps a runner's arguments as its run's input: those named, or else all."""
+    if actor is not None:
+        chosen = [name for name in kept or arguments if arguments.get(name) is not None]
+        keep_arguments(actor.span, lambda: {name: arguments[name] for name in chosen})
+    return actor
 
 
 def _delegator(span: OpenSpan) -> str | None:

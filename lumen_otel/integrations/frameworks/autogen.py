@@ -11,7 +11,14 @@ from lumen_otel.core.faults import contained
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, begin_team, current_actor, inside
+from lumen_otel.integrations.frameworks.agent_spans import (
+    Actor,
+    begin_agent,
+    begin_team,
+    called_with,
+    current_actor,
+    inside,
+)
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async, named_arguments
 from lumen_otel.integrations.patching import Wrapper
 from lumen_otel.recording.conversation import HOLDS_ITS_TOOLS
@@ -20,19 +27,22 @@ from lumen_otel.recording.steps.wrapping import iterate_async, run_async
 
 def _stream_team(wrapped: Any, team: Any, args: Any, kwargs: Any) -> Any:
     name = getattr(team, "name", type(team).__name__)
-    return iterate_async(lambda: begin_team(name, is_resumed=True), wrapped(*args, **kwargs))
+    return iterate_async(
+        lambda: called_with(begin_team(name, is_resumed=True), kwargs, "task"), wrapped(*args, **kwargs)
+    )
 
 
-def _begin(agent: Any, *, is_resumed: bool) -> Actor | None:
-    return begin_agent(agent.name, is_resumed=is_resumed, holds_tools=is_a(agent, "AssistantAgent"))
+def _begin(agent: Any, args: Any, kwargs: Any, *, is_resumed: bool) -> Actor | None:
+    actor = begin_agent(agent.name, is_resumed=is_resumed, holds_tools=is_a(agent, "AssistantAgent"))
+    return called_with(actor, by_name(("messages",), args, kwargs), "task", "messages")
 
 
 def _stream_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    return iterate_async(lambda: _begin(agent, is_resumed=True), wrapped(*args, **kwargs))
+    return iterate_async(lambda: _begin(agent, args, kwargs, is_resumed=True), wrapped(*args, **kwargs))
 
 
 async def _run_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    return await run_async(_begin(agent, is_resumed=False), lambda: wrapped(*args, **kwargs))
+    return await run_async(_begin(agent, args, kwargs, is_resumed=False), lambda: wrapped(*args, **kwargs))
 
 
 def _unless_in_its_turn(wrapper: Wrapper) -> Wrapper:

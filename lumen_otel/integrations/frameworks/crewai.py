@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from lumen_otel.integrations.foreign import is_a
+from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, begin_team, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, begin_team, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call, call_async, enclosing_tool, named_arguments
 from lumen_otel.integrations.patching import Wrapper
 from lumen_otel.recording.steps.wrapping import run, run_async
@@ -30,13 +30,21 @@ def _lone_agent(agent: Any) -> Actor | None:
     return None if import_module("crewai.agent.core").is_inside_event_loop() else _agent(agent)
 
 
+def _kicked_off(actor: Actor | None, args: Any, kwargs: Any) -> Actor | None:
+    name = "inputs" if actor is not None and actor.is_team else "messages"
+    return called_with(actor, by_name((name,), args, kwargs), name)
+
+
 def _within(begin: Callable[[Any], Actor | None]) -> Wrapper:
-    return lambda wrapped, instance, args, kwargs: run(begin(instance), lambda: wrapped(*args, **kwargs))
+    def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
+        return run(_kicked_off(begin(instance), args, kwargs), lambda: wrapped(*args, **kwargs))
+
+    return wrapper
 
 
 def _within_async(begin: Callable[[Any], Actor | None]) -> Wrapper:
     async def wrapper(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-        return await run_async(begin(instance), lambda: wrapped(*args, **kwargs))
+        return await run_async(_kicked_off(begin(instance), args, kwargs), lambda: wrapped(*args, **kwargs))
 
     return wrapper
 

@@ -12,7 +12,7 @@ from typing import Any
 from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call, call_async
 from lumen_otel.recording.steps.wrapping import run, run_async
 
@@ -21,7 +21,7 @@ _FRAMES_TOLD = 5  # of a tool's traceback, by ReAct to the model
 _TOLD = "_lumen_told"
 
 
-def _begin(module: Any) -> Actor | None:
+def _begin(module: Any, args: Any, kwargs: Any) -> Actor | None:
     """An optimiser calls a module thousands of times, so it starts no run: a cap on the run must cover them all."""
     name, uses_tools = type(module).__name__, is_a(module, "ReAct", "RLM")
     if type(module).__module__.startswith("dspy."):
@@ -29,15 +29,16 @@ def _begin(module: Any) -> Actor | None:
             return None
         fields = getattr(getattr(current_actor(), "subject", None), "__dict__", {})
         name = next((field for field, value in [*fields.items()] if value is module), name)
-    return begin_agent(name, module, starts_run=False, holds_tools=uses_tools)
+    actor = begin_agent(name, module, starts_run=False, holds_tools=uses_tools)
+    return called_with(actor, {"args": args or None, **kwargs})
 
 
 def _run_module(wrapped: Any, module: Any, args: Any, kwargs: Any) -> Any:
-    return run(_begin(module), lambda: wrapped(*args, **kwargs))
+    return run(_begin(module, args, kwargs), lambda: wrapped(*args, **kwargs))
 
 
 async def _run_module_async(wrapped: Any, module: Any, args: Any, kwargs: Any) -> Any:
-    return await run_async(_begin(module), lambda: wrapped(*args, **kwargs))
+    return await run_async(_begin(module, args, kwargs), lambda: wrapped(*args, **kwargs))
 
 
 class _Call:

@@ -8,15 +8,17 @@ from typing import Any
 from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, note_handoff, streamed
+from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, called_with, note_handoff, streamed
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async
 
+_RUNNERS_INPUT = ("user_id", "session_id", "new_message", "state_delta")
 _ANSWERING_TOOLS = ("SetModelResponseTool", "FinishTaskTool")
 
 
 def _run_runner(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     first = getattr(runner.agent, "name", None)
-    return streamed(lambda: begin_team(runner.app_name, label=first, folds=True), wrapped(*args, **kwargs))
+    begin = partial(begin_team, runner.app_name, label=first, folds=True)
+    return streamed(lambda: called_with(begin(), kwargs, *_RUNNERS_INPUT), wrapped(*args, **kwargs))
 
 
 def _run_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:

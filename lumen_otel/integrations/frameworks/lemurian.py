@@ -8,19 +8,21 @@ from typing import Any
 from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import by_name
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async
 from lumen_otel.recording.steps.wrapping import run_async
 
 
 async def _run_swarm(wrapped: Any, swarm: Any, args: Any, kwargs: Any) -> Any:
-    return await run_async(begin_team(type(swarm).__name__), lambda: wrapped(*args, **kwargs))
+    team = called_with(begin_team(type(swarm).__name__), by_name(("user_message", "agent"), args, kwargs))
+    return await run_async(team, lambda: wrapped(*args, **kwargs))
 
 
 async def _run_agent(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     given = by_name(("agent", "session", "state"), args, kwargs)
     session_id = getattr(given.get("session"), "session_id", None)
     actor = begin_agent(getattr(given.get("agent"), "name", "agent"), session_id=session_id)
+    called_with(actor, {"transcript": getattr(given.get("session"), "transcript", None)})
     if actor is None:
         return await wrapped(*args, **kwargs)
     actor.shared = {"state": given.get("state")}  # a capability's tools reach it without a `context`

@@ -13,7 +13,7 @@ from lumen_otel.core.model.values import encode_value
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, begin_team, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, begin_team, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async
 from lumen_otel.recording.open_span import CONTROL_FLOW, Slot
 from lumen_otel.recording.steps.wrapping import Activity, run_async
@@ -35,7 +35,11 @@ def _run_function(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:
 
     @wraps(run)
     async def run_as_actor(*args: Any, **kwargs: Any) -> Any:
-        return await run_async(_begin(workflow), lambda: run(*args, **kwargs))
+        start = by_name(("init_state", "start_event"), args, kwargs).get("start_event")
+        given = getattr(start, "_data", {})
+        return await run_async(
+            called_with(_begin(workflow), given, "user_msg", "chat_history"), lambda: run(*args, **kwargs)
+        )
 
     return run_as_actor
 

@@ -6,8 +6,9 @@ from importlib import import_module
 from typing import Any
 
 from lumen_otel.core.faults import contained
+from lumen_otel.integrations.foreign import by_name
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_team, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import begin_team, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async, named_arguments
 from lumen_otel.integrations.stores.conversations import cover_session
 from lumen_otel.recording.steps.wrapping import run_async
@@ -17,9 +18,11 @@ async def _run(wrapped: Any, runner: Any, args: Any, kwargs: Any) -> Any:
     if (session := kwargs.get("session")) is not None:
         with contained("instrumenting a session"):
             cover_session(session)
-    first = getattr(kwargs.get("starting_agent", args[0] if args else None), "name", None)
+    given = by_name(("starting_agent", "input"), args, kwargs)
+    first = getattr(given.get("starting_agent"), "name", None)
     name = getattr(kwargs.get("run_config"), "workflow_name", None) or "Agent workflow"
-    return await run_async(begin_team(name, label=first, folds=True), lambda: wrapped(*args, **kwargs))
+    team = called_with(begin_team(name, label=first, folds=True), given, "input", "starting_input")
+    return await run_async(team, lambda: wrapped(*args, **kwargs))
 
 
 async def _take_turn(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

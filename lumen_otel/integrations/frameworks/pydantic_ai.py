@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from typing import Any
 
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_agent, inside
+from lumen_otel.integrations.frameworks.agent_spans import begin_agent, called_with, inside
 from lumen_otel.integrations.frameworks.tool_steps import Use, call_async
 from lumen_otel.recording.open_span import CONTROL_FLOW
 
@@ -21,7 +21,9 @@ _DEFERRALS = ("ApprovalRequired", "CallDeferred")  # a tool raises these to wait
 @asynccontextmanager
 async def _open_run(wrapped: Any, prepared: Any, args: Any, kwargs: Any) -> AsyncIterator[Any]:
     """Not `Agent.iter`: that names an agent after a variable in its caller's frame, which would be ours."""
-    with inside(begin_agent(getattr(prepared, "agent_name", "agent"))):
+    given = {"user_prompt": getattr(getattr(prepared, "user_prompt_node", None), "user_prompt", None)}
+    given["message_history"] = getattr(getattr(prepared, "state", None), "message_history", None) or None
+    with inside(called_with(begin_agent(getattr(prepared, "agent_name", "agent")), given)):
         async with wrapped(*args, **kwargs) as agent_run:
             yield agent_run
 

@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from lumen_otel.errors import StepRefusedError
-from lumen_otel.integrations.foreign import is_a
+from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_agent, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_agent, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call
 from lumen_otel.recording.open_span import REFUSALS_BENEATH
 from lumen_otel.recording.steps.wrapping import iterate
@@ -23,7 +23,10 @@ def _name_of(agent: Any) -> str:
 
 
 def _stream_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    return iterate(lambda: begin_agent(_name_of(agent), is_resumed=True), wrapped(*args, **kwargs))
+    def begin() -> Actor | None:
+        return called_with(begin_agent(_name_of(agent), is_resumed=True), by_name(("task",), args, kwargs), "task")
+
+    return iterate(begin, wrapped(*args, **kwargs))
 
 
 def _last_words(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:

@@ -14,7 +14,7 @@ from lumen_otel.core.faults import contained
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.foreign import by_name, is_a
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, note_handoff, streamed
+from lumen_otel.integrations.frameworks.agent_spans import begin_agent, begin_team, called_with, note_handoff, streamed
 from lumen_otel.integrations.frameworks.tool_steps import ToolStep, Use, named_arguments
 from lumen_otel.recording.open_span import CONTROL_FLOW
 from lumen_otel.recording.step_requests import RecordedResponse
@@ -28,11 +28,13 @@ _DIRECT_CALL = re.compile(r"tooluse_.+_\d{9}")  # the random id of `agent.tool.n
 
 
 def _stream_team(wrapped: Any, team: Any, args: Any, kwargs: Any) -> Any:
-    return streamed(lambda: begin_team(type(team).__name__), wrapped(*args, **kwargs))
+    given = by_name(("task",), args, kwargs)
+    return streamed(lambda: called_with(begin_team(type(team).__name__), given, "task"), wrapped(*args, **kwargs))
 
 
 def _stream_agent(wrapped: Any, agent: Any, args: Any, kwargs: Any) -> Any:
-    return streamed(lambda: begin_agent(agent.name), wrapped(*args, **kwargs))
+    given = by_name(("prompt",), args, kwargs)
+    return streamed(lambda: called_with(begin_agent(agent.name), given, "prompt"), wrapped(*args, **kwargs))
 
 
 def _hand_off(wrapped: Any, _: Any, args: Any, kwargs: Any) -> Any:

@@ -15,7 +15,7 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.integrations.langchain import snapshots
 from lumen_otel.integrations.langchain.replay.rerouting import patch_store_access, was_read
 from lumen_otel.integrations.langchain.replay.route import ROUTE_KEY, Route
-from lumen_otel.integrations.langchain.runs import around, begin_run, config_in, marker_in
+from lumen_otel.integrations.langchain.runs import around, begin_run, config_in, keep_input, marker_in
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import current
 from lumen_otel.recording.open_span import CONTROL_FLOW, OpenSpan, Outcome, Slot, span_in
@@ -40,7 +40,9 @@ def patch_graphs(module: ModuleType, patches: Patches) -> None:
                     "ls_integration"
                 ) == "langchain_create_agent"
                 operation = "invoke_agent" if is_agent else "invoke_workflow"
-                return GraphRun(begin_run(recorder, context, name, _UNNAMED, config, marker, operation), context)
+                span = begin_run(recorder, context, name, _UNNAMED, config, marker, operation)
+                keep_input(span, args, kwargs)
+                return GraphRun(span, context)
         return None
 
     for method in ("stream", "astream"):  # invoke, batch and the event streams all come through these

@@ -14,6 +14,7 @@ from lumen_otel.core.config import Settings
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Labels
+from lumen_otel.integrations.inputs.arguments import keep_arguments
 from lumen_otel.integrations.patching import Patches, Wrapper
 from lumen_otel.recording import current
 from lumen_otel.recording.open_span import OpenSpan, labels_in, span_in
@@ -76,6 +77,13 @@ def begin_run(
     return span
 
 
+def keep_input(span: OpenSpan, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> None:
+    """A graph or a chain has one argument, which is most often a dict with a conversation in it."""
+    given = args[0] if args else kwargs.get("input", kwargs.get("inputs"))
+    is_state = type(given) is dict and all(type(key) is str for key in given)
+    keep_arguments(span, lambda: given if is_state else {"input": given})
+
+
 def _label(value: object) -> str | None:
     return None if value is None else str(value)
 
@@ -130,7 +138,9 @@ def _when_asked(method: str, *, by_name: bool) -> Wrapper:
             elif recorder is not None:
                 name = config.get("run_name") or (vars(instance).get("name") if by_name and marker else None)
                 if marker is not None or (by_name and name and recorder.is_automatic):
-                    return Activity(begin_run(recorder, context, name, instance.get_name(), config, marker), context)
+                    span = begin_run(recorder, context, name, instance.get_name(), config, marker)
+                    keep_input(span, args, kwargs)
+                    return Activity(span, context)
         return None
 
     inside_a_run = around(method, start)

@@ -17,7 +17,7 @@ from lumen_otel.core.model.run import Run
 from lumen_otel.core.pricing import Pricer
 from lumen_otel.sources.protocol import Source
 from lumen_otel.web.documents.figures import Json, finding_json
-from lumen_otel.web.documents.io import io_documents
+from lumen_otel.web.documents.io import input_documents, io_documents
 
 _VALUES = {
     "text": "content",
@@ -33,9 +33,10 @@ def story_document(source: Source, run: Run, settings: Settings, where: Suggeste
     exchanges, table = source.exchanges(run), _MessageTable()
     steps = {turn.step.span_id: _turn(turn, table) for turn in turns(run, exchanges)}
     diagnosis = diagnose(run, exchanges, Pricer(settings.prices), settings.context_windows, where or HERE)
-    resume = where.command("resume", run) if where and can_resume(run, exchanges) else None
+    replay, resume = ((where or HERE).rerun(verb, run, exchanges) for verb in ("replay", "resume"))
     return {
         "steps": steps,
+        "inputs": input_documents(run, exchanges),
         "io": io_documents(run, exchanges),
         "messages": table.messages,
         "events": [
@@ -45,9 +46,10 @@ def story_document(source: Source, run: Run, settings: Settings, where: Suggeste
         ],
         "findings": list(map(finding_json, diagnosis.findings)),
         "not_checked": diagnosis.not_checked,
-        "replay": where.command("replay", run) if where and run.steps and can_replay(run, exchanges) else None,
+        "replay": replay.start if where and run.steps and can_replay(run, exchanges) else None,
         "last_unsafe_tool": last_unsafe_tool(run, settings.readonly_tools),
-        "resume": None if where and where.resumed_as(run) else resume,
+        "resume": resume.start if where and can_resume(run, exchanges) and not where.resumed_as(run) else None,
+        "program": replay.program,
     }
 
 

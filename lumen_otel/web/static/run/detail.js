@@ -80,11 +80,12 @@ function content(row, turn, story) {
   ];
 }
 
-function ioContent({ request, response, notes }) {
+/** The content of a piece of I/O, or of an input. */
+export function sides({ request, response, notes }, asked, answered) {
   if (site.without_content) return notice("info", "This file was exported without content.");
   const part = ([name, text]) => [h("small.muted", name.replace("_", " ")), code(text)];
   const side = (title, parts) => parts.length > 0 && [h("h3", title), parts.map(part)];
-  return [notes.map((note) => notice("info", note)), side("Request", request), side("Response", response)];
+  return [notes.map((note) => notice("info", note)), side(asked, request), side(answered, response)];
 }
 
 function unheld({ setting, effects }) {
@@ -95,17 +96,17 @@ function unheld({ setting, effects }) {
   ];
 }
 
-function commands({ replay, resume, last_unsafe_tool: lastUnsafeTool }, row) {
+function commands({ replay, resume, program, last_unsafe_tool: lastUnsafeTool }, row) {
   if (!replay) return null;
   const step = row.step?.step;
   const isUndecided = resume && row.kind === "tool" && row.state === "died";
   return [
-    h("h3", "Run it again", h("small", "CMD is the command that starts your program")),
-    command(`${replay} -- CMD`, "Replay, free"),
+    h("h3", "Run it again", program === "CMD" && h("small", "CMD is the command that starts your program")),
+    command(`${replay} -- ${program}`, "Replay, free"),
     // A fork from an earlier step could repeat a side effect.
-    step > lastUnsafeTool && command(`${replay} --live-from ${step} -- CMD`, "Fork from here"),
-    isUndecided && command(`${resume} --retry-step ${step} -- CMD`, "Resume and retry it"),
-    isUndecided && command(`${resume} --step-result ${step}=JSON -- CMD`, "Resume with its result"),
+    step > lastUnsafeTool && command(`${replay} --live-from ${step} -- ${program}`, "Fork from here"),
+    isUndecided && command(`${resume} --retry-step ${step} -- ${program}`, "Resume and retry it"),
+    isUndecided && command(`${resume} --step-result ${step}=JSON -- ${program}`, "Resume with its result"),
   ];
 }
 
@@ -136,7 +137,7 @@ export function detail(row, story, { events, findings, notChecked }) {
     row.unheld && unheld(row.unheld),
     findings.map(finding),
     row.is_fold && h("p.muted", "Unfold it in the tree to see each call."),
-    story?.io[row.id] && ioContent(story.io[row.id]),
+    story?.io[row.id] && sides(story.io[row.id], "Request", "Response"),
     row.step && (turn ? content(row, turn, story) : h("p.muted", "Reading its content…")),
     events.length > 0 && [h("h3", "Events"), events.slice(0, MOST_EVENTS).map(event)],
     events.length > MOST_EVENTS &&

@@ -90,10 +90,10 @@ function slowest(run) {
   return { tone: "tool", icon: "clock", label: "Slowest", step: row.step.step, title, note: `of ${run.took} in all` };
 }
 
-function nextMove(run, resume) {
+function nextMove(run, { resume, program }) {
   if (!RESUMABLE.includes(run.status)) return null;
   const later = run.chain.findLast((one) => one.parent_trace_id === run.trace_id && one.did_new_work);
-  if (!later) return resume && h(".next-move", command(`${resume} -- CMD`, "To continue"));
+  if (!later) return resume && h(".next-move", command(`${resume} -- ${program}`, "To continue"));
   const reused = later.replayed_steps > 0 && `, with ${counted(later.replayed_steps, "step")} from this recording`;
   const link = h("a", { href: href(`runs/${later.trace_id}`) }, `run ${shortId(later.trace_id)}`);
   const how = later.relation === "resumes" ? [h("code", "lumen resume"), " continued it as "] : "It was continued as ";
@@ -120,5 +120,5 @@ export function highlights(run, story, show) {
     slowest(run),
   ];
   const tiles = all.filter(Boolean).slice(0, MOST_TILES).map(tile);
-  return [tiles.length > 0 && h(".highlights", tiles), nextMove(run, story?.resume)];
+  return [tiles.length > 0 && h(".highlights", tiles), nextMove(run, story ?? {})];
 }

@@ -9,6 +9,7 @@ import { shortId } from "../lib/words.js";
 import { lifecycle } from "../lifecycle/lifecycle.js";
 import { runHeader } from "../run/header.js";
 import { highlights } from "../run/highlights.js";
+import { inputsPanel } from "../run/inputs.js";
 import { stepsPanel } from "../run/steps.js";
 import { problems } from "./welcome.js";
 
@@ -23,12 +24,14 @@ export async function renderRun({ root, parts, params, signal }) {
   const top = h(".stack.run-top");
   const body = h(".stack");
   const steps = tab === "lifecycle" ? null : stepsPanel(params, signal);
+  const inputs = inputsPanel();
   let story = null;
 
   function draw() {
     if (signal.aborted) return;
     const refocus = keepFocus(root);
-    fill(top, runHeader(run, tab), problems(run.problems), steps && highlights(run, story, steps.show));
+    const summary = steps && [highlights(run, story, steps.show), inputs(story?.inputs)];
+    fill(top, runHeader(run, tab), problems(run.problems), summary);
     steps?.update(run, story);
     if (!top.isConnected) fill(root, top, steps?.element ?? body);
     refocus();
