@@ -1,6 +1,6 @@
 """20,000 calls with a healthy collector, one that takes 2 s, and one that is down for 60 s: do all spans arrive?
 
-Run from the repository's root: python -m benchmarks.outage
+Run from the repository's root, on Linux: python -m benchmarks.outage
 """
 
 import argparse
@@ -22,7 +22,7 @@ CALLS_IN_A_RUN = 10  # with nine tool calls and the run's own span, they make tw
 PATIENCE_SECONDS = 300
 # Like a server, it lives on after its calls, and never flushes.
 PROGRAM = f"""
-import json, resource, sys, time, openai, lumen_otel
+import json, re, sys, time, openai, lumen_otel
 client = openai.OpenAI()
 look = lumen_otel.tool(lambda order: "shipped", name="look")
 seconds = []
@@ -36,7 +36,8 @@ for run in range(int(sys.argv[1]) // {CALLS_IN_A_RUN}):
                 look("A1")
 print(json.dumps(sorted(seconds[1:])), flush=True)  # the first call imports the SDK's modules
 sys.stdin.read()
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3))
+status = open("/proc/self/status").read()  # not getrusage(), whose peak starts at that of the parent
+print(int(re.search("VmHWM:(.*)kB", status)[1]) * 1024 / 1e6)
 """
 
 

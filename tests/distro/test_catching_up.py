@@ -17,6 +17,7 @@ from opentelemetry.sdk.trace.sampling import ParentBased, TraceIdRatioBased
 import lumen_otel
 from lumen_otel.distro.export import backlog, losses, queue
 from lumen_otel.distro.export.spans import export
+from lumen_otel.recording.background import stop_threads
 from lumen_otel.storage.layout import Layout
 from tests.support.programs import LIGHT_PRELUDE
 from tests.support.servers import attributes_of, unused_port
@@ -34,6 +35,7 @@ def look_up(order):
 def small_queue(monkeypatch, isolated):
     monkeypatch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "2")
     monkeypatch.setenv("OTEL_BLRP_MAX_QUEUE_SIZE", "2")
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "60")  # an answer that comes too late means a second copy
     monkeypatch.setattr(queue, "PAUSES", (0.02,))
 
 
@@ -175,6 +177,18 @@ def test_a_batch_that_always_fails_does_not_block_the_rest(instrumented, collect
     caplog.clear()
 
 
+def test_a_new_thread_does_not_send_what_a_stopped_one_is_still_sending(instrumented, collector):
+    collector.delay = answer = threading.Event()
+    telemetry = instrumented(otlp_endpoint=collector.url)
+    runs(2)
+    until(lambda: collector.requests)
+    stop_threads()  # as when gevent patches them
+    runs(2)
+    assert telemetry.provider.force_flush(100) is False
+    answer.set()
+    assert ids_of(telemetry.spans) == ids_at(collector)
+
+
 def test_a_long_outage_is_told_once(instrumented, collector, caplog, monkeypatch):
     monkeypatch.setattr(losses, "OUTAGE_SECONDS", 0)
     collector.status = 503
@@ -191,12 +205,12 @@ def test_a_long_outage_is_told_once(instrumented, collector, caplog, monkeypatch
 
 def test_at_exit_a_collector_that_answers_slowly_is_waited_for(instrumented, collector, monkeypatch):
     monkeypatch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "4")
-    collector.delay = 0.3
+    collector.delay = 0.5
     telemetry = instrumented(otlp_endpoint=collector.url)
     runs(1)
     assert telemetry.provider.force_flush()
     runs(3)
-    export.drain(timeout=0.2)
+    export.drain(timeout=0.45)
     assert len(collector.spans) == 8
 
 
@@ -316,10 +330,11 @@ os._exit(0)
 def test_over_grpc_an_outage_and_a_size_limit_lose_nothing_and_a_refusal_is_final(environment, programs):
     scripts = environment("distro-grpc").path / "bin"
     _, program = programs.write(OVER_GRPC, prelude="")
-    variables = {"ENDPOINT": f"http://127.0.0.1:{unused_port()}", "PROTOCOL": "grpc", "TIMEOUT": "0.79"}
+    variables = {"ENDPOINT": f"http://127.0.0.1:{unused_port()}", "PROTOCOL": "grpc"}
     done = programs.execute(
         [scripts / "python", "-m", "lumen_otel", "run", "--", scripts / "python", program],
         quiet=False,
+        OTEL_PYTHON_EXPORTER_OTLP_GRPC_RETRYABLE_ERROR_CODES="ABORTED",  # so that it is Lumen that tries again
         **{f"OTEL_EXPORTER_OTLP_{name}": value for name, value in variables.items()},
     )
     assert done.stdout.split() == ["False", "100", "100"] and "refused a batch (UNAUTHENTICATED)" in done.stderr

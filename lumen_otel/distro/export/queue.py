@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -88,6 +89,7 @@ class BatchQueue(Generic[T]):
         self._waiting: deque[tuple[T, int]] = deque()
         self._in_hand: deque[_Batch] = deque()
         self._changed = condition()
+        self._sending = threading.Lock()
         self._bytes = self._added = self._settled = self._taken = self._failures = 0
         self._answer_seconds = 0.0
         self._has_given_up = self._is_stopped = False
@@ -170,7 +172,9 @@ class BatchQueue(Generic[T]):
 
     def _try_at_once(self) -> int:
         """Returns the count of failures at which to stop waiting."""
-        max_failures = self._failures + (1 if self._failures_in_a_row else _FLUSH_TRIES)
+        # During an outage, one try that begins from now on.
+        tries = 1 + self._sending.locked() if self._failures_in_a_row else _FLUSH_TRIES
+        max_failures = self._failures + tries
         if self._background.ensure_running():
             self._background.wake()
             return max_failures
@@ -193,6 +197,17 @@ class BatchQueue(Generic[T]):
     # --- The sending thread
 
     def _send_all(self) -> None:
+        """A thread that was told to stop, as for a fork, may still be sending when the next one starts."""
+        if not (sending := self._sending).acquire(blocking=False):
+            return
+        try:
+            self._send_until_failure()
+        finally:
+            sending.release()
+        if (self._waiting or self._backlog) and not self._is_stopped:
+            self.wake()
+
+    def _send_until_failure(self) -> None:
         while not self._is_stopped and (batch := self._next_batch()) is not None:
             began = time.monotonic()
             delivery = self._deliver(batch)
