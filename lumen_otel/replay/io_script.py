@@ -15,6 +15,7 @@ from lumen_otel.core.model.stored_values import unread_class, why_unrebuildable
 from lumen_otel.replay.allow import Allowed
 from lumen_otel.replay.entry import Entry
 from lumen_otel.storage.journal.exchanges import Exchange
+from lumen_otel.storage.journal.io_forms import with_items_joined, without_vectors
 from lumen_otel.storage.requests.request_key import RequestKey
 
 if TYPE_CHECKING:
@@ -61,6 +62,7 @@ class Unanswerable(NamedTuple):
 
 
 def io_key(api: str, target: str, fields: dict[str, bytes]) -> RequestKey:
+    fields = without_vectors(fields)  # an earlier release stored them
     return RequestKey(f"{api} {likeness_of(target) if api == 'io.command' else target}", fields, None, ())
 
 
@@ -99,7 +101,7 @@ def _entries(script: Script, generation: Generation, roles: CommandRoles) -> Ite
     for span, run in spans:
         if span.kind != "io":
             continue
-        exchanges = list(script.exchanges.get(span.span_id, ()))
+        exchanges = with_items_joined(script.exchanges.get(span.span_id, ()))
         is_own = plan.owns_every_run or run.trace_id in own_ids
         entry = IoEntry(span, run, None, f"io:{span.span_id[:8]}", exchanges, is_own)
         if exchanges and exchanges[0].sent.api == "io.command":

@@ -1,6 +1,7 @@
 """An indexing job is priced, but its vectors do not crowd runs out of the directory."""
 
 import os
+import re
 from functools import partial
 
 import openai
@@ -61,6 +62,20 @@ def test_one_text_at_a_time_is_bounded_but_each_requests_query_is_kept(instrumen
         embed("a query")
     job, search = recordings.runs
     assert (dropped(job)[0], dropped(job)[-1], dropped(search)) == (False, True, [False])
+
+
+def test_vectors_sent_to_a_database_are_stored_and_matched_as_digests(record, recordings, api):
+    def upsert(vector):
+        return api.post("/points", json={"points": [{"id": 7, "vector": vector}]}).json(), ask()
+
+    vector = [index / 1021 for index in range(512)]
+    run, result = record(lambda: upsert(vector))
+    body = recordings.exchanges(recordings.run.io[0])[0].request()[0]["body"]
+    assert re.fullmatch(rb'{"points":\[{"id":7,"vector":"sha256:\w{64}"}]}', body)
+    assert rerun(run, lambda: upsert(vector))[0] == result
+    assert (
+        "differs from the recording at body.points[0].vector" in rerun(run, lambda: upsert(vector[::-1]))[1].divergence
+    )
 
 
 def test_batches_between_answers_replay(record):

@@ -16,6 +16,7 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import SIDE_KINDS, Run, Span
 from lumen_otel.core.model.values import plain_value
 from lumen_otel.storage.journal.exchanges import Exchange
+from lumen_otel.storage.journal.io_forms import with_items_joined
 from lumen_otel.storage.journal.records import Received
 
 MOST_IN_A_ROW = 5
@@ -100,7 +101,7 @@ def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoConten
     """It reads an input too."""
     if not (found := exchanges.get(call.span_id)):
         return IoContent(notes=[content.NOT_ON_SPAN if names.IMPORTED in call.details else _NOT_STORED])
-    exchange = found[-1]
+    exchange = with_items_joined(found)[-1]
     if (request := exchange.request()) is None:
         if reason := call.details.get(names.IO_LACK):
             return IoContent(notes=[f"Its content was not stored: {reason}."])

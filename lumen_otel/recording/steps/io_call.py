@@ -34,6 +34,7 @@ from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.step_requests import IoRequest, RecordedResponse
 from lumen_otel.storage.journal.callees import Attachment, sent_to
+from lumen_otel.storage.journal.io_forms import ITEMS_FIELD, items_of, without_vectors
 from lumen_otel.storage.journal.records import End, Note, Received, Record, Start
 from lumen_otel.storage.journal.writer import SentWithContent
 
@@ -310,10 +311,11 @@ class IoCall:
             if request.port is not None:
                 details[names.SERVER_PORT] = request.port
         sent = sent_to(Attachment(request.api), span_id, 1, self._start_ns)
+        fields = stored_fields(masker, request.fields) if self._has_content else {}
         return [
             Start(place.trace_id, span_id, place.parent_id, "io", name, self._start_ns, target, {}, place.labels),
             Note(place.trace_id, span_id, details),
-            SentWithContent(sent, stored_fields(masker, request.fields), ()) if self._has_content else sent,
+            SentWithContent(sent, without_vectors(fields), ()) if self._has_content else sent,
         ]
 
     def _ending(self, place: Place) -> list[Record | SentWithContent]:
@@ -347,6 +349,10 @@ class IoCall:
         if received.status is not None:
             records.append(Note(place.trace_id, span_id, {names.STATUS_CODE: received.status}))
         self._answer, self._result = self._answer and received, None
+        if self._details.get(names.IO_STORE) == "conversation" and (items := items_of(received.body)):
+            listed = sent_to(Attachment(self.request.api), span_id, 2, self._end_ns, ITEMS_FIELD)
+            records.append(SentWithContent(listed, {}, items))
+            received = replace(received, body=None)
         return [*records, received, end]
 
     def _received(self, place: Place, result: IoResult, time_ns: int) -> Received:

@@ -165,6 +165,22 @@ def test_a_resume_looks_whether_an_interrupted_write_was_made(was_made, record):
     assert rerun(run, lambda: chat(Interrupted(database), "b", "c"), mode="resume")[0] == ["a", "b", "c"]
 
 
+def test_a_history_that_is_read_at_each_turn_is_stored_once_and_exported_whole(record, recordings, lumen):
+    def program(database):
+        history = History(database)
+        for turn in range(5):
+            history.add_user_message(f"Message {turn}")
+            seen = [message.content for message in history.messages]
+        return seen, gpt().invoke("Hi").content
+
+    run, result = record(lambda: program({}))
+    assert recordings.every_byte().count(b"Message 0") == 2  # as it was written, and as it was read
+    assert "Message 4" in lumen.text("show", run, "--io", "10")
+    lumen("export", run, "-o", "run.jsonl")
+    with replaying("run.jsonl"):
+        assert program({"s1": [HumanMessage("Later")]}) == result
+
+
 def test_a_library_can_still_tell_an_alias_from_an_override(telemetry):
     class Aliased(History):
         def clear(self):
