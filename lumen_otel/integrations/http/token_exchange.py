@@ -16,7 +16,7 @@ from lumen_otel.recording.step_requests import IoRequest, RecordedResponse
 from lumen_otel.replay.seal import seal_in_force
 from lumen_otel.storage.journal.records import Received
 
-_PATH_ENDS = ("/token", "/access_token", "/access_tokens", "/accessToken", "/login", "/signin", "/sign_in")
+_PATH_ENDS = ("/token", "/access_token", "/access_tokens", "/accessToken")
 # A program may save its token, so this one is soon stale. Google's library renews any with under 225 seconds left.
 _LIFETIME_SECONDS = 300
 

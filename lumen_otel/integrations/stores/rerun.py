@@ -133,12 +133,16 @@ class Rerun:
             )
         if self._mode == "replay" and key not in self._copies and store.holds != "vectors":
             self._note_ran(call)
-        if not isinstance(store, Conversation) or (self._mode == "resume" and recorded is None):
+        if not isinstance(store, Conversation):
             return (yield work)
-        limit = store.limit(call)
-        if key in self._copies and not self._is_behind.get(key):
-            items = self._copies[key]
-            return copy.deepcopy(items if limit is None else items[max(len(items) - limit, 0) :])
+        limit, items = store.limit(call), self._copies.get(key)
+        in_copy = items if items is None or limit is None else items[max(len(items) - limit, 0) :]
+        if self._mode == "resume" and recorded is None:
+            result = yield work
+            has_lost_earlier_turns = self._is_behind.get(key) and len(in_copy or ()) > len(result)
+            return copy.deepcopy(in_copy) if has_lost_earlier_turns else result
+        if in_copy is not None and not self._is_behind.get(key):
+            return copy.deepcopy(in_copy)
         result = yield work
         if recorded is not None and limit is None:  # its answer was masked or too large, and the store has grown since
             result = result[: recorded.details.get(names.IO_ITEMS)]

@@ -150,6 +150,13 @@ def test_a_resume_goes_on_with_each_message_once(case, record):
     assert rerun(run, lambda: program("c"), mode="resume")[0] == [first, "b", "c"]
 
 
+def test_a_resume_has_the_earlier_turns_that_its_store_has_lost(record):
+    database = {}
+    chat(History(database), "earlier")
+    run, _ = record(lambda: chat(History(database), "a", None))
+    assert rerun(run, lambda: chat(History({}), "a", "b"), mode="resume")[0] == ["earlier", "a", "b"]
+
+
 @pytest.mark.parametrize("was_made", [False, True])
 def test_a_resume_looks_whether_an_interrupted_write_was_made(was_made, record):
     class Interrupted(History):
