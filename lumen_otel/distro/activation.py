@@ -6,7 +6,6 @@ import os
 import signal
 import sys
 import threading
-import uuid
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -34,6 +33,7 @@ from lumen_otel.distro.hosts.uwsgi import follow_uwsgi
 from lumen_otel.distro.launch_command import command_variable, own_words
 from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.distro.metrics.setup import configure_metrics, follow_meter_provider, stop_metrics
+from lumen_otel.integrations.chance.draws import follow_chance
 from lumen_otel.integrations.connections import watch_connections
 from lumen_otel.integrations.frameworks import FRAMEWORKS, instrument_framework
 from lumen_otel.integrations.http.clients import instrument_http
@@ -254,6 +254,8 @@ def _start_replay(plan: str, settings: Settings) -> Recorder:
 def _patch_runtime(recorder: Recorder) -> Patches:
     patches = Patches("Python")
     follow_threads(patches)
+    with faults.contained("following chance"):
+        follow_chance(patches)
     follow_greenlets(patches)
     follow_queues(patches)
     follow_monkey_patching(patches)
@@ -266,11 +268,6 @@ def _patch_runtime(recorder: Recorder) -> Patches:
     keep_standard_input(patches)
     follow_tools(recorder.destination.settings, patches)
     follow_child_processes(recorder, patches, Activation(start=instrument, restarted=restarted))
-    if PLAN_VARIABLE in os.environ and not recorder.is_silent:  # a fork or a resume
-        from lumen_otel.storage.requests.volatile import remember_uuid
-
-        for maker in ("uuid1", "uuid4"):
-            patches.wrap(uuid, maker, remember_uuid)
     patches.wrap(sys, "exit", exit_status.watch_exit)
     patches.wrap(signal, "raise_signal", current.close_before_dying)
     return patches

@@ -19,6 +19,7 @@ from lumen_otel.distro.activation import borrowed
 from lumen_otel.pytest_plugin.normalize import steadied, with_numbered_masks, without_command
 from lumen_otel.pytest_plugin.session import Session, Steps
 from lumen_otel.recording import current
+from lumen_otel.recording.chance.log import log_of
 from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.program import ID_VARIABLE, NAME_VARIABLE, PLAN_VARIABLE
 from lumen_otel.recording.recorder import Recorder
@@ -73,6 +74,7 @@ class Recording(Session):
 
         def start_recorder() -> None:
             current.recorder = _PrivateRecorder(settings)
+            log_of(current.recorder).is_for_a_test = True
 
         self._patched.enter_context(borrowed(start_recorder))
         self._patched.callback(self._keep_io)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import random
+from _random import Random
 
 from opentelemetry.sdk.trace.id_generator import IdGenerator
 
 from lumen_otel.core.system import fork
 
 # OpenTelemetry's generator draws from the global one, so a seeded program would get other numbers, and repeat ids.
-_random = random.Random()
+# The class beneath `random.Random` also passes none of the seams at which Lumen records the program's draws.
+_random = Random()
 fork.register(fork.Part.IDS, in_child=_random.seed)
 
 

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -405,6 +406,7 @@ RELIANCES = (
             *_of("Tracer", "_span_limits", "_instrumentation_scope"),
             *_of("ParentBased", "_local_parent_sampled"),
             *_of("BoundedAttributes", "_dict"),
+            *_of("opentelemetry.context", "_RUNTIME_CONTEXT._current_context"),
         ),
     ),
     Reliance(
@@ -526,6 +528,12 @@ def _sample_makers(cleanup: ExitStack) -> dict[str, Callable[[], Any]]:
         "MetricReaderStorage": lambda: next(iter(meter_provider()._measurement_consumer._reader_storages.values())),
         "ConsoleMetricExporter": lambda: made("opentelemetry.sdk.metrics.export", "ConsoleMetricExporter"),
     }
+
+
+def context_reader() -> Callable[[], otel_context.Context]:
+    """`get_current`, without the two calls in Python that it takes."""
+    variable = getattr(getattr(otel_context, "_RUNTIME_CONTEXT", None), "_current_context", None)
+    return variable.get if isinstance(variable, ContextVar) else otel_context.get_current
 
 
 def is_suppressed(context: otel_context.Context) -> bool:

@@ -79,6 +79,7 @@ class DefaultLabels:
 
 
 if TYPE_CHECKING:
+    from lumen_otel.recording.chance.log import ChanceLog
     from lumen_otel.recording.conversation import Conversation
     from lumen_otel.recording.metrics import StepMetrics
 
@@ -107,6 +108,7 @@ class Recorder:
         self.implicit_run = ImplicitRun(self)
         self.last_activity_ns = now_ns()
         self.finalised: deque[Callable[[], None]] = deque()  # what the garbage collector asks to be done
+        self.chance: ChanceLog | None = None  # made at the first draw, task or thread
         self.exiting = False
         self.after_activity: Callable[[], None] | None = None
         self._destinations: list[Destination] = []
@@ -207,6 +209,8 @@ class Recorder:
                     ancestor.write()
             self.io.run_is_at(ancestor, context)
         self._opened(opened, start)
+        if self.chance is not None and kind in STEP_KINDS:
+            self.chance.step_begins(parent, context)
         if kind in STEP_KINDS and (within := context.get(WITHIN_KEY) or self.commands):
             opened.note({names.IN_COMMANDS: str(within)})
         if parent is None and (kind == "agent" or kind in STEP_KINDS):
@@ -236,6 +240,8 @@ class Recorder:
         if self.open_spans.pop(span.span_id, None) is None:
             return
         if span.parent is None:
+            if self.chance is not None:
+                self.chance.run_ends(span)
             self._last_ended_root = None if span.is_never_current else (span.destination, span.trace_id, span.span_id)
         if span.refusal is not None and self.metrics is not None:
             self.metrics.refused(span.refusal.rule, span.labels)
@@ -460,6 +466,7 @@ class Recorder:
         self._background.reset()
         self.finalised.clear()
         self._begin_process(self.io.start_up_for_a_child())
+        self.chance = self.chance and self.chance.after_fork()
         self.implicit_run.after_fork()
         for destination in self._destinations:
             destination.after_fork()

@@ -18,6 +18,7 @@ from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS
 from lumen_otel.recording.open_span import OpenSpan, Outcome, message_of, restore, status_after
 
 if TYPE_CHECKING:
+    from lumen_otel.recording.chance.lanes import Scope
     from lumen_otel.recording.io_log import IoLog, Place, Room
     from lumen_otel.recording.recorder import Recorder
     from lumen_otel.recording.run_labels import RunLabels
@@ -43,6 +44,7 @@ class Unit:
     root: OpenSpan | None = None  # none if another library's span is around its steps
     is_written = False  # its root is in the journal
     has_agent = False
+    chance: Scope | None = None  # what it has drawn
     ended_ns = 0
     status: SpanStatus = "ok"
     failure: Failure | None = None  # not masked yet

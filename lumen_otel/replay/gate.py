@@ -231,7 +231,7 @@ class ReplayGate(Gate):
         elif self._is_past_the_recording or request.span.kind == "request":
             return
         else:
-            due = self._still_due()
+            due = self.still_due()
             if due and ordering.blocks_other_tasks(can_wait):
                 due = [
                     entry for entry in due if (entry.span.kind, entry.span.name) == (request.span.kind, request.name)
@@ -240,8 +240,8 @@ class ReplayGate(Gate):
                 ordering.others_can_run(can_wait) or len({entry.span.writer for entry in self.script.entries}) > 1
             ):
                 patience = BRANCH_PATIENCE_SECONDS + self._longest_silence()
-                yield from ordering.until(lambda: not self._still_due(), self.matcher.taken.__len__, patience)
-                due = self._still_due()
+                yield from ordering.until(lambda: not self.still_due(), self.matcher.taken.__len__, patience)
+                due = self.still_due()
             if not due:
                 return
         if nearest := self.matcher.nearest(asked, due):
@@ -251,7 +251,7 @@ class ReplayGate(Gate):
             self.stop(explanation + messages.kept_turns(entry, asked))
         self.stop(messages.beyond_the_end(self.script, request.name))
 
-    def _still_due(self) -> list[Entry]:
+    def still_due(self) -> list[Entry]:
         untaken = self.matcher.untaken()
         begun = {entry.run.trace_id for entry in self.script.entries if entry.span.span_id in self.matcher.taken}
         has_reached_the_run = any(entry.is_own and entry.run.trace_id in begun for entry in self.script.entries)
@@ -333,6 +333,10 @@ class ReplayGate(Gate):
             root.note({names.PARENT_RUN: entry.run.trace_id})
             root.write()
         self._drawn.setdefault(root.trace_id, []).append(entry)
+
+    def run_replayed_by(self, trace_id: str) -> str | None:
+        """The recorded run whose step this live one was last given."""
+        return drawn[-1].run.trace_id if (drawn := self._drawn.get(trace_id)) else None
 
     def excuse(self, entries: Iterable[Entry]) -> None:
         """These steps will not be asked for, because the program starts from state that they had already made."""
@@ -439,7 +443,7 @@ class ReplayGate(Gate):
     def _is_still_replaying(self) -> bool:
         if self.has_gone_live or self._is_past_the_recording:
             return False
-        return bool(self._still_due()) and "" not in self.shared.notices("live")  # a repeated tool's has its name
+        return bool(self.still_due()) and "" not in self.shared.notices("live")  # a repeated tool's has its name
 
     def unchecked(self, activity: str) -> None:
         self.stop(f"A fault in Lumen while {activity} keeps this step from being matched with the recording.")

@@ -10,6 +10,7 @@ from lumen_otel.recording import current
 from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.program import PLACEHOLDER_KEY
 from lumen_otel.recording.recorder import Recorder
+from lumen_otel.replay.chance import RecordedChance
 from lumen_otel.replay.gate import BrokenReplay, ReplayGate
 from lumen_otel.replay.io_gate import IoGate
 from lumen_otel.replay.plan import Notice, SharedState
@@ -31,7 +32,7 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
     try:
         script = script or Script(shared.plan())
         steps, is_silent = ReplayGate(script, shared, settings), script.plan.mode == "replay"
-        added = (steps, IoGate(steps, settings), Seal(steps))
+        added = (steps, IoGate(steps, settings), Seal(steps), RecordedChance(steps))
         shared.notify(Notice("joined"))
     except Exception as error:
         added = (BrokenReplay(message := f"A process of this replay cannot read the recording: {error}"),)

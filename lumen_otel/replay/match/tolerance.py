@@ -79,7 +79,8 @@ class Tolerance:
     def _may_vary(self, value: str) -> bool:
         if self._script.plan.mode != "replay":
             return is_made_up(value)  # real work will go on from the answer
-        return not (UUID.fullmatch(value) and (value in self._in_requests or value in self._uuids_in_answers))
+        is_known = UUID.fullmatch(value) and (value in self._in_requests or value in self._uuids_in_answers)
+        return not is_known or is_made_up(value)  # concurrent requests may have been given each other's
 
     @cached_property
     def _in_requests(self) -> set[str]:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 import time
-from collections.abc import Callable
 from datetime import datetime, timedelta, timezone, tzinfo
-from typing import Any
 
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AP]M)?(?:Z| ?[+-]\d\d:?\d\d| (?:UTC|GMT))?"
@@ -38,11 +36,9 @@ _started = time.time()
 _made: set[str] = set()
 
 
-def remember_uuid(make: Callable[..., Any], instance: None, args: Any, kwargs: Any) -> Any:
-    made = make(*args, **kwargs)
+def remember_uuid(digits: str) -> None:
     if len(_made) < _MOST_REMEMBERED:
-        _made.add(made.hex)
-    return made
+        _made.add(digits)
 
 
 def is_made_up(value: str) -> bool:

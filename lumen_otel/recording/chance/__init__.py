@@ -1,0 +1,1 @@
+"""Record what `random`, `uuid` and `tempfile` give the program, so that a replay can give it again."""

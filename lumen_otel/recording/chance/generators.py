@@ -1,0 +1,94 @@
+"""Keep stored draws from giving away a generator's other values.
+
+`random` is a Mersenne Twister, whose past and future follow from some hundreds of its values.
+"""
+
+from __future__ import annotations
+
+import _random
+import random
+from itertools import pairwise
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+_MOST_OF_ONE_STATE = 100  # each is up to two words, and the nearest two that tell of a third are 227 apart
+_GUESSABLE_SEEDS = range(-(10**6), 10**6)
+_WORDS, _MASK = 624, 2**32 - 1
+
+# "system": seeded by the system, so it may be again. "guessable": its values are no secret. "secret": its seed may
+# follow from a single value. "fixed": its state must stay as it is, but is out of reach of a few values.
+Seeding = Literal["system", "guessable", "secret", "fixed"]
+
+
+class _Standing:
+    __slots__ = ("left", "seeding", "state")
+
+    def __init__(self, seeding: Seeding, state: tuple[int, ...] | None = None) -> None:
+        self.seeding = seeding
+        self.state = state  # as Lumen first saw it, until the seeding has been read from it
+        self.left = _MOST_OF_ONE_STATE
+
+    def settled(self) -> _Standing:
+        state, self.state = self.state, None
+        if state is not None:
+            self.seeding = _seeding_of(state)
+        return self
+
+
+_standings: WeakKeyDictionary[random.Random, _Standing] = WeakKeyDictionary()
+
+
+def meet(generator: random.Random) -> None:
+    """Call it before a draw, which may hide how a generator from before Lumen started was seeded."""
+    if generator not in _standings:
+        _standings[generator] = _Standing("fixed", _random.Random.getstate(generator))
+
+
+def seeded(generator: random.Random, seed: Any) -> None:
+    is_guessable = type(seed) is int and seed in _GUESSABLE_SEEDS
+    _standings[generator] = _Standing("system" if seed is None else "guessable" if is_guessable else "secret")
+
+
+def state_was_taken(generator: random.Random) -> None:
+    """The program may come back to it, and expect the same values. A state that it sets may be a secret's."""
+    standing = _standings.setdefault(generator, _Standing("secret")).settled()
+    if standing.seeding == "system":
+        standing.seeding = "fixed"
+
+
+def forget_all() -> None:
+    """Lumen will not see what the program does to them from now on."""
+    _standings.clear()
+
+
+def may_store(generator: random.Random) -> bool:
+    """Asked once for each value. A generator that nobody can count on gets a new state before too much is known."""
+    standing = _standings.get(generator)
+    if standing is None or standing.settled().seeding == "secret":
+        return False
+    if standing.seeding == "guessable":
+        return True
+    standing.left -= 1
+    if standing.left <= 0 and standing.seeding == "system":
+        _random.Random.seed(generator, None)
+        standing.left = _MOST_OF_ONE_STATE
+    return standing.left >= 0
+
+
+def _seeding_of(state: tuple[int, ...]) -> Seeding:
+    """Seeding mixes the seed's words into a constant, over and over. Only the system's seed is too long to repeat."""
+    if state[0] != 2**31 or state[_WORDS] != _WORDS:  # it has been drawn from
+        return "fixed"
+
+    def spread(word: int, factor: int) -> int:
+        return (word ^ word >> 30) * factor & _MASK
+
+    constant = [19650218]
+    for at in range(1, _WORDS):
+        constant.append(spread(constant[-1], 1812433253) + at & _MASK)
+    mixed = {at: (state[at] + at & _MASK) ^ spread(state[at - 1], 1566083941) for at in range(3, _WORDS)}
+    seed = [mixed[at] - (constant[at] ^ spread(mixed[at - 1], 1664525)) & _MASK for at in range(4, _WORDS)]
+    if len(set(seed)) == 1 and seed[0] in _GUESSABLE_SEEDS:
+        return "guessable"
+    *earlier, last = pairwise(seed)
+    return "secret" if last in earlier else "system"
