@@ -110,8 +110,8 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
     log = log_of(recorder)
     owner = log.owner_in(context)
     scope, lane = log.lane_of(owner)
-    if log.source is not None and scope.recorded is None:
-        scope.recorded = log.source.recorded_for(scope, owner)
+    if scope.recorded is None:
+        log.find_recorded(scope, owner)
     stream = Stream(lane.path, caller, source)
     if not lane.takes(family, scope):
         if lane.has_just_run_out(family):
@@ -122,7 +122,7 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
         _mute(family)
         return None
     draw = lane.next_draw(stream, scope.runs_begun)
-    return _Drawing(log, scope, draw, None if log.source is None else log.source.value_of(scope, draw))
+    return _Drawing(log, scope, draw, log.recorded_value(scope, draw))
 
 
 def _mute(family: Family) -> None:
@@ -132,8 +132,8 @@ def _mute(family: Family) -> None:
 def _hot_loop(log: ChanceLog, scope: Scope, lane: Lane, generator: random.Random) -> HotLoop:
     lane.hot_loops += 1
     loop = HotLoop(generator, stream := Stream(lane.path, "", f"loop {lane.hot_loops}"))
-    for number in () if scope.recorded is None else scope.recorded.get(stream, ()):
-        value = None if log.source is None else log.source.value_of(scope, Draw(stream, number, number))
+    for number in (scope.recorded or {}).get(stream, ()):
+        value = log.recorded_value(scope, Draw(stream, number, number))
         if (recorded := _as_float(value)) is not None:
             loop.recorded[number] = recorded
     scope.hot_loops.append(loop)

@@ -61,6 +61,7 @@ class ChanceLog:
 
     def __init__(self, recorder: Recorder, parents: ChanceLog | None = None) -> None:
         self._recorder = recorder
+        self._lock = threading.RLock()  # for what is made at a first draw, which threads may come to together
         self._process: Scope | None = None
         self._by_run: WeakValueDictionary[str, Scope] = WeakValueDictionary()
         self._run_of_process = ""
@@ -88,9 +89,11 @@ class ChanceLog:
         """Made late: a child of `multiprocessing` gets its name after the fork."""
         if self._process is None:
             module = sys.modules.get("multiprocessing.process")
-            name = module.current_process().name if module and module.parent_process() else ""
+            is_named = module is not None and hasattr(module, "parent_process") and module.parent_process()
+            name = module.current_process().name if module and is_named else ""
             is_a_child = self._recorder.inherited is not None
-            self._process = Scope(None, name or (program_digest() if is_a_child else ""))
+            with self._lock:
+                self._process = self._process or Scope(None, name or (program_digest() if is_a_child else ""))
         return self._process
 
     def owner_in(self, context: Context) -> Owner:
@@ -104,7 +107,9 @@ class ChanceLog:
     def lane_of(self, owner: Owner) -> tuple[Scope, Lane]:
         """The caller's."""
         lane = current_lane.get()
-        scope = self._scope_of(owner) or self._new_scope(owner, lane)
+        if (scope := self._scope_of(owner)) is None:
+            with self._lock:
+                scope = self._scope_of(owner) or self._new_scope(owner, lane)
         return scope, lane if lane.scope is scope else scope.root
 
     def _scope_of(self, owner: Owner) -> Scope | None:
@@ -123,6 +128,14 @@ class ChanceLog:
         if scope.place is not None:
             self._by_run[scope.place.trace_id] = scope
         return scope
+
+    def find_recorded(self, scope: Scope, owner: Owner) -> None:
+        with self._lock:
+            if scope.recorded is None:
+                scope.recorded = {} if (source := self.source) is None else source.recorded_for(scope, owner)
+
+    def recorded_value(self, scope: Scope, draw: Draw) -> str | None:
+        return source.value_of(scope, draw) if scope.recorded and (source := self.source) else None
 
     def keep(self, scope: Scope, draw: Draw) -> None:
         if not self._recorder.is_silent:
@@ -174,7 +187,7 @@ class ChanceLog:
         destination = recorder.destination if near is None else near.destination
         place = Place(destination, start.trace_id, start.parent_id or span_id, start.labels)
         owner = self.owner_in(otel_context.get_current())
-        scope = self._scope_of(owner) or self._new_scope(owner, current_lane.get())
+        scope, _ = self.lane_of(owner)
         if owner is not None:
             scope.place, self._by_run[place.trace_id] = place, scope
         self._before_content(scope, place, parts, is_a_unit=isinstance(owner, Unit))
@@ -273,8 +286,10 @@ def _ends_of_hot_loops(scope: Scope) -> Iterable[Draw]:
 
 
 def log_of(recorder: Recorder) -> ChanceLog:
-    log = recorder.chance = recorder.chance or ChanceLog(recorder)
-    return log
+    if recorder.chance is None:
+        made = ChanceLog(recorder)
+        recorder.chance = recorder.chance or made  # another thread may have been quicker
+    return recorder.chance
 
 
 def before_write(recorder: Recorder | None, entries: Sequence[Record | SentWithContent]) -> None:
