@@ -53,8 +53,9 @@ def follow_chance(common: Patches) -> None:
         patches.add(random.Random, name, method)
     _rebind(patches)
     # By their code, which also reaches what was imported by name, or given as a `default_factory`.
-    watchers = {"seed": _before_seeding, "getstate": _before_state, "setstate": _before_state}
-    held: list[tuple[Any, Any]] = [(vars(random.Random)[name], watcher) for name, watcher in watchers.items()]
+    held: list[tuple[Any, Any]] = [
+        (vars(random.Random)[name], _watch_state) for name in ("seed", "getstate", "setstate")
+    ]
     held += [(vars(uuid).get(name), _uuid_maker) for name in ("uuid1", "uuid4", "uuid6", "uuid7")]
     for function, chooser in held:
         if type(function) is FunctionType:  # and no mock
@@ -108,6 +109,7 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
             _mute(family)
         return None
     log = log_of(recorder)
+    log.has_draws = True
     owner = log.owner_in(context)
     scope, lane = log.lane_of(owner)
     if scope.recorded is None:
@@ -137,7 +139,6 @@ def _hot_loop(log: ChanceLog, scope: Scope, lane: Lane, generator: random.Random
         if (recorded := _as_float(value)) is not None:
             loop.recorded[number] = recorded
     scope.hot_loops.append(loop)
-    log.has_draws = True
     return loop
 
 
@@ -219,6 +220,8 @@ def _integer_drawn(generator: random.Random, value: int, bound: int, frame: Fram
     given: Any = {} if method is None or source == "shuffle" else method.f_locals
     choices = given.get("seq") if source == "choice" else given.get("population")
     identifier = None
+    if given.get("counts") is not None:  # the value is no index of them
+        choices = None
     if _is_an_alphabet(choices):
         drawing.draw.character = given.get("pool", choices)[value]
     elif source == "randbytes" and bound >= _FEWEST_FOR_A_SECRET:
@@ -259,15 +262,14 @@ def _as_float(stored: str | None) -> float | None:
     return None
 
 
-def _before_seeding(seed: FunctionType, args: Any, kwargs: Any) -> FunctionType:
-    if type(args[0]) is random.Random:
-        generators.seeded(args[0], args[1])
-    return seed
-
-
-def _before_state(method: FunctionType, args: Any, kwargs: Any) -> FunctionType:
-    if type(args[0]) is random.Random:
-        generators.state_was_taken(args[0])
+def _watch_state(method: FunctionType, args: Any, kwargs: Any) -> FunctionType:
+    if type(generator := args[0]) is random.Random:
+        if method.__name__ == "seed":
+            generators.seeded(generator, args[1])
+        elif method.__name__ == "getstate":
+            generators.state_was_taken(generator)
+        else:
+            generators.state_was_set(generator)
     return method
 
 

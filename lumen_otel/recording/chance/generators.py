@@ -50,10 +50,14 @@ def seeded(generator: random.Random, seed: Any) -> None:
 
 
 def state_was_taken(generator: random.Random) -> None:
-    """The program may come back to it, and expect the same values. A state that it sets may be a secret's."""
+    """The program may come back to it, and expect the same values."""
     standing = _standings.setdefault(generator, _Standing("secret")).settled()
     if standing.seeding == "system":
         standing.seeding = "fixed"
+
+
+def state_was_set(generator: random.Random) -> None:
+    _standings[generator] = _Standing("secret")
 
 
 def forget_all() -> None:

@@ -140,10 +140,9 @@ class ChanceLog:
     def keep(self, scope: Scope, draw: Draw) -> None:
         if not self._recorder.is_silent:
             (scope.waiting if draw.identifier is None else scope.ids).append(draw)
-            self.has_draws = True
 
     def step_begins(self, parent: OpenSpan | None, context: Context) -> None:
-        scope = self._scope_of(self.owner_in(context))
+        scope = self._scope_of(self.owner_in(context)) if self.has_draws else None
         if scope is not None and records_io_under(parent):
             scope.left = MOST_IN_A_SCOPE
             lane = current_lane.get()
