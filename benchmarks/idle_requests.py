@@ -1,6 +1,6 @@
 """Measure what Lumen adds to a served request that makes no step: CPU, memory and bytes on disk.
 
-One process switches Lumen on and off by turns, and calls the app where its server holds it, with no socket between.
+Processes with and without Lumen take turns, and call the app where its server holds it, with no socket between.
 Flask and FastAPI are measured too where they are installed.
 """
 
@@ -8,6 +8,7 @@ import argparse
 import asyncio
 import gc
 import io
+import multiprocessing
 import statistics
 import sys
 import tempfile
@@ -25,8 +26,8 @@ import lumen_otel
 
 MAX_ADDED_MICROSECONDS = 50
 MAX_GROWTH_KILOBYTES = 100
-REQUESTS_IN_A_TURN = 300
-WARM_UP = 100  # switching makes Python specialise its bytecode again
+REQUESTS_IN_A_TURN = 1000
+WARM_UP = 300
 BODY = b'{"question": "%b"}' % (b"?" * 1000)
 HEADERS = {
     "host": "shop.example",
@@ -105,16 +106,23 @@ def under_uvicorn(app):
         for _ in range(count):
             await config.loaded_app({**scope}, receive, send)
 
-    loop = asyncio.new_event_loop()
-    yield lambda count: loop.run_until_complete(serve(count))
-    loop.close()
+    yield lambda count: asyncio.run(serve(count))
 
 
-@contextmanager
-def recording(folder):
-    lumen_otel.instrument(trace_dir=folder)
-    yield
-    lumen_otel.uninstrument()
+def in_a_new_process(measure, *arguments, folder=None):
+    """Recording into `folder`, if there is one. Switching Lumen off would leave its tracer provider behind."""
+
+    def child():
+        if folder is not None:
+            lumen_otel.instrument(trace_dir=folder)
+        results.put(measure(*arguments))
+        lumen_otel.uninstrument()
+
+    forking = multiprocessing.get_context("fork")
+    results = forking.Queue()
+    (process := forking.Process(target=child)).start()
+    process.join()
+    return results.get(timeout=1)
 
 
 def microseconds(serve):
@@ -141,11 +149,9 @@ def measure(serve, rounds, requests):
     with tempfile.TemporaryDirectory() as folder:
         bare, added = [], []
         for _ in range(rounds):
-            bare.append(microseconds(serve))
-            with recording(folder):
-                added.append(microseconds(serve) - bare[-1])
-        with recording(folder):
-            growth = growth_in_kilobytes(serve, requests)
+            bare.append(in_a_new_process(microseconds, serve))
+            added.append(in_a_new_process(microseconds, serve, folder=folder) - bare[-1])
+        growth = in_a_new_process(growth_in_kilobytes, serve, requests, folder=folder)
         written = sum(file.stat().st_size for file in Path(folder).rglob("*") if file.is_file())
     return statistics.median(bare), statistics.median(added), growth, written
 

@@ -27,6 +27,7 @@ from lumen_otel.recording.span_processor import LumenSpanProcessor
 from lumen_otel.version import __version__
 
 _ANTHROPIC_SCOPE = "com.anthropic.sdk.python"
+_OWN_PROCESSORS = 2  # those of `_join`
 
 _joined: WeakValueDictionary[int, Any] = WeakValueDictionary()  # by id, since Logfire's cannot be hashed
 
@@ -46,6 +47,7 @@ class StandInProvider(otel_compat.ForkAwareTracerProvider):
         super().__init__(sampler=sampler, resource=_resource(), id_generator=ids)
         self.sampler = KeepRecording(self.sampler, everything=True)
         self._successor: otel_trace.TracerProvider | None = None
+        self._has_other_writers = False
         self._issued: dict[str, tuple[Any, tuple[Any, ...], dict[str, Any]]] = {}
 
     def get_tracer(self, *args: Any, **kwargs: Any) -> otel_trace.Tracer:
@@ -57,10 +59,18 @@ class StandInProvider(otel_compat.ForkAwareTracerProvider):
             # Any provider switches Anthropic's own tracing on, and this one was not the program's choice.
             asked = os.environ.get("ANTHROPIC_OPEN_TELEMETRY", "").lower() == "true"
             silent = scope.startswith(_ANTHROPIC_SCOPE) and not asked
+            self._has_other_writers = self._has_other_writers or not (silent or scope in (SCOPE_NAME, "fastapi"))
             tracer = _SilentTracer() if silent else super().get_tracer(*args, **kwargs)
             self._issued.setdefault(key, (wrapt.ObjectProxy(tracer), args, kwargs))
         issued: otel_trace.Tracer = self._issued[key][0]
         return issued
+
+    @property
+    def serves_only_the_record(self) -> bool:
+        """Nothing is exported, the program has added no processor, and none of its libraries has asked for a tracer."""
+        if self._has_other_writers or self._successor is not None or export.queues:
+            return False
+        return len(otel_compat.span_processors(self) or ()) == _OWN_PROCESSORS
 
     def resource_of_child(self) -> Resource:
         return Resource({"service.instance.id": str(uuid.uuid4())})

@@ -54,7 +54,7 @@ class Unit:
         self.log = log  # a forked child has another
         self.started_ns = now_ns()
         self.opened_in = place_here()
-        if self.ends_start_up:
+        if not log.start_up.is_over and self.ends_start_up:
             log.end_start_up()
         for hook in on_begin:
             hook(self)

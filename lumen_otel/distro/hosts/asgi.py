@@ -26,7 +26,7 @@ async def serve_asgi(
     recorder, kind = current.recorder, scope.get("type")
     if recorder is None or kind not in ("http", "websocket"):
         return await app(scope, receive, send)
-    request = _Request(recorder.io, scope)
+    request = AsgiRequest(recorder.io, scope)
     if kind == "websocket":
         request.kind = kind
     else:
@@ -35,13 +35,18 @@ async def serve_asgi(
         return await app(scope, receive, send)
 
 
-class _Request(ServedRequest):
+class AsgiRequest(ServedRequest):
     def __init__(self, log: IoLog, scope: Message) -> None:
         super().__init__(log)
         self._scope = scope
         self._given = scope.copy()  # middleware changes it, and its list of headers
         if type(headers := scope.get("headers")) is list:
             self._given["headers"] = headers[:]
+
+    @property
+    def continues_a_trace(self) -> bool:
+        headers = self._given.get("headers")
+        return isinstance(headers, list | tuple) and b"traceparent" in dict(headers)
 
     def failed(self, error: BaseException) -> None:
         if type(error).__name__ not in _DISCONNECTIONS:

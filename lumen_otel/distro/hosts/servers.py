@@ -63,6 +63,7 @@ _SEAMS_IN = {
     "tornado.web": "other_servers",
     "django.core.handlers.base": "web_frameworks",
     "django.core.handlers.exception": "web_frameworks",
+    "fastapi.telemetry._asgi": "web_frameworks",
     "flask.app": "web_frameworks",
     "celery.app.trace": "celery_tasks",
 }
@@ -98,6 +99,7 @@ class _AppAttribute:
         self._name = name
         self._default = replaced
         self._slot: Any = replaced if inspect.isdatadescriptor(replaced) else None
+        self._latest: tuple[object, object] = (None, None)  # an app, and its wrapper
         self._call = lambda app, instance, args, kwargs: serve(app, *args, **kwargs)
 
     def __get__(self, server: object, owner: type | None = None) -> Any:
@@ -107,7 +109,12 @@ class _AppAttribute:
         if app is _ABSENT:
             raise AttributeError(f"{type(server).__name__!r} object has no attribute {self._name!r}")
         is_being_loaded = self._name == "loaded_app" and not getattr(server, "loaded", False)  # uvicorn inspects it
-        return app if is_being_loaded or not callable(app) else _ServedApp(app, self._call)
+        if is_being_loaded or not callable(app):
+            return app
+        latest, served = self._latest
+        if latest is not app:
+            self._latest = (app, served := _ServedApp(app, self._call))
+        return served
 
     def __set__(self, server: object, app: Any) -> None:
         app = app.__wrapped__ if type(app) is _ServedApp else app

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import wrapt
 from opentelemetry import context as otel_context
 
 from lumen_otel.distro.hosts.served_request import Body, Route, ServedRequest, header_list, route_of
 from lumen_otel.recording import current
 from lumen_otel.recording.io_log import IoLog
-from lumen_otel.recording.open_span import restore
 
 if TYPE_CHECKING:
     from lumen_otel.integrations.http.served_content import Head
 
 Environ = dict[str, Any]
+_END: Any = object()
 
 
 def serve_wsgi(app: Callable[..., Any], environ: Environ, start_response: Callable[..., Any]) -> Any:
@@ -69,31 +69,25 @@ class _Request(ServedRequest):
         token = otel_context.attach(self._context)
         try:
             return function(*args)
-        except StopIteration:
-            raise
         except BaseException as error:
             self.failed(error)
             raise
         finally:
-            self._context = otel_context.get_current()
-            restore(token)
+            self._context = token.var.get()
+            token.var.reset(token)
 
     def start_response(self, status: Any, headers: Any, *args: Any, **kwargs: Any) -> Any:
-        write = self._start_response(status, headers, *args, **kwargs)
+        self._write = self._start_response(status, headers, *args, **kwargs)
         if type(status) is str and status[:3].isdecimal():
             self.response_status = int(status[:3])
         if isinstance(headers, list):
             self.response_headers = headers
         self._framework_request = self._environ.get("werkzeug.request")  # Flask takes it out before it streams
-        if write is None:
-            return None
-        body = self.response_body
+        return None if self._write is None else self._keep_and_write
 
-        def write_and_keep(chunk: bytes) -> Any:
-            body.add(chunk)
-            return write(chunk)
-
-        return write_and_keep
+    def _keep_and_write(self, chunk: bytes) -> Any:
+        self.response_body.add(chunk)
+        return self._write(chunk)
 
     def find_route(self) -> Route | None:
         environ = self._environ
@@ -128,62 +122,77 @@ class _Request(ServedRequest):
 
     def end(self) -> None:
         super().end()
-        self._context = self._start_response = None  # the context holds this, and the collector should have no work
+        self._context = None  # it holds this, and the collector should have no work
 
 
-class _Input(wrapt.ObjectProxy):  # type: ignore[type-arg]
+class _Input:
     """`wsgi.input`, which keeps what the app reads."""
 
-    def __init__(self, stream: object, body: Body) -> None:
-        super().__init__(stream)
-        self._self_body = body
-        self._self_position = 0
+    def __init__(self, stream: Any, body: Body) -> None:
+        self._stream = stream
+        self._body = body
+        self._position = 0
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self._stream)
 
     def _keep(self, data: Any) -> Any:
         if isinstance(data, bytes):
-            body, start = self._self_body, self._self_position
-            self._self_position += len(data)
+            body, start = self._body, self._position
+            self._position += len(data)
             if start > body.size and data and body.lack is None:
                 body.leave_out("the app skipped part of it")
             body.add(data[body.size - start :])  # what was read before a seek is there already
         return data
 
     def read(self, *args: Any, **kwargs: Any) -> Any:
-        return self._keep(self.__wrapped__.read(*args, **kwargs))
+        return self._keep(self._stream.read(*args, **kwargs))
 
     def readline(self, *args: Any, **kwargs: Any) -> Any:
-        return self._keep(self.__wrapped__.readline(*args, **kwargs))
+        return self._keep(self._stream.readline(*args, **kwargs))
 
     def readlines(self, *args: Any, **kwargs: Any) -> Any:
-        return [self._keep(line) for line in self.__wrapped__.readlines(*args, **kwargs)]
+        return [self._keep(line) for line in self._stream.readlines(*args, **kwargs)]
 
     def __iter__(self) -> Iterator[bytes]:
-        return map(self._keep, self.__wrapped__)
+        return map(self._keep, self._stream)
 
     def __next__(self) -> Any:
-        return self._keep(next(self.__wrapped__))
+        return self._keep(next(self._stream))
 
     def __enter__(self) -> _Input:
-        self.__wrapped__.__enter__()
+        self._stream.__enter__()
         return self
+
+    def __exit__(self, *error: object) -> Any:
+        return self._stream.__exit__(*error)
 
     def __getattr__(self, name: str) -> Any:
         """Frameworks ask whether a stream has these, so it has them only if the server's does."""
-        found = getattr(self.__wrapped__, name)
-        if name not in ("readinto", "readinto1", "read1", "seek"):
-            return found
+        found = getattr(self._stream, name)
+        return partial(_OPTIONAL_METHODS[name], self, found) if name in _OPTIONAL_METHODS else found
 
-        def method(*args: Any) -> Any:
-            result = found(*args)
-            if name == "seek":
-                self._self_position = self.__wrapped__.tell()
-            elif name == "read1":
-                self._keep(result)
-            elif result:
-                self._keep(bytes(memoryview(args[0]).cast("B")[:result]))
-            return result
+    def _read_into(self, method: Callable[..., Any], buffer: Any) -> Any:
+        if count := method(buffer):
+            self._keep(memoryview(buffer).cast("B")[:count].tobytes())
+        return count
 
-        return method
+    def _read_once(self, method: Callable[..., Any], *args: Any) -> Any:
+        return self._keep(method(*args))
+
+    def _seek(self, method: Callable[..., Any], *args: Any) -> Any:
+        result = method(*args)
+        self._position = self._stream.tell()
+        return result
+
+
+_OPTIONAL_METHODS: dict[str, Callable[..., Any]] = {
+    "readinto": _Input._read_into,
+    "readinto1": _Input._read_into,
+    "read1": _Input._read_once,
+    "seek": _Input._seek,
+}
 
 
 class _Response:
@@ -202,21 +211,20 @@ class _Response:
     def __next__(self) -> bytes:
         request = self._request
         if request.ended_ns:
-            return next(self._iterator or iter(()))
-        try:
-            chunk: bytes = request.within(self._next)
-        except StopIteration:
+            raise StopIteration
+        chunk: bytes = request.within(self._next)
+        if chunk is _END:
             request.answered()
             if not hasattr(self._result, "close"):
                 request.end()
-            raise
+            raise StopIteration
         request.response_body.add(chunk)
         return chunk
 
-    def _next(self) -> bytes:
+    def _next(self) -> Any:
         if self._iterator is None:
             self._iterator = iter(self._result)
-        return next(self._iterator)
+        return next(self._iterator, _END)
 
     def close(self) -> None:
         request, close = self._request, getattr(self._result, "close", None)

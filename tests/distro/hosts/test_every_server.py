@@ -86,7 +86,7 @@ SERVERS = {
     "django under gunicorn": "gunicorn --preload --threads 2 --bind 127.0.0.1:PORT --no-control-socket agent:app",
     "django under Daphne": "daphne --bind 127.0.0.1 --port PORT agent:async_app",
     "fastapi under Hypercorn": "hypercorn --workers 0 --bind 127.0.0.1:PORT agent:async_app",
-    "fastapi under uvicorn": "uvicorn --port PORT agent:async_app",
+    "fastapi under uvicorn, which exports": "uvicorn --port PORT agent:async_app",
     "tornado alone": "python agent.py PORT",
 }
 CREDENTIALS = {"Cookie": "sid=PLANTED-cookie", "Authorization": "Bearer PLANTED-bearer"}
@@ -94,11 +94,11 @@ CREDENTIALS = {"Cookie": "sid=PLANTED-cookie", "Authorization": "Bearer PLANTED-
 
 @pytest.fixture
 def exporting():
-    """Nothing is exported."""
+    """Only where a test says so."""
 
 
 @pytest.mark.parametrize("server", SERVERS)
-def test_each_request_is_a_run_even_one_that_kills_its_server(server, hosts, programs, shop, recordings):
+def test_each_request_is_a_run_even_one_that_kills_its_server(server, hosts, programs, shop, recordings, collector):
     def send(number, user):
         url = f"http://127.0.0.1:{port}/orders/{number}?token=PLANTED-parameter"
         return requests.post(url, json={"user": user}, headers=CREDENTIALS, timeout=PATIENCE_SECONDS)
@@ -108,6 +108,10 @@ def test_each_request_is_a_run_even_one_that_kills_its_server(server, hosts, pro
     program, *options = SERVERS[server].replace("PORT", str(port)).split()
     command = [hosts / "opentelemetry-instrument", hosts / program, *options]
     variables = {**os.environ, "SHOP": shop.url}
+    if exports := server.endswith("exports"):  # with OpenTelemetry's instrumentation, whose span is the run's root
+        variables["OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"] = f"{collector.url}/v1/traces"
+    else:
+        variables["OTEL_PYTHON_DISABLED_INSTRUMENTATIONS"] = "fastapi"
     with (
         log.open("w") as output,
         serving(command, port, env=variables, stdout=output, stderr=subprocess.STDOUT, start_new_session=True) as host,
@@ -128,6 +132,7 @@ def test_each_request_is_a_run_even_one_that_kills_its_server(server, hosts, pro
     for user, run in runs.items():
         request, response, _ = stored_request(recordings, run)
         assert (run.agent_id, request.body) == ("POST /orders/{id}", b'{"user": "%b"}' % user.encode())
+        assert (names.UNIT in run.lead.details) != exports
         calls = [(call.name.partition("/")[2], names.IO_AT_STARTUP in call.details) for call in run.io]
         assert calls == [("prompts", True), (user, False)]
         assert statuses[user] != "completed" or (response.status, response.body) == (200, b"Hello.")
