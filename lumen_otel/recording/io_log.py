@@ -15,6 +15,7 @@ from lumen_otel.core.faults import contained
 from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, Labels
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.core.system.lru import LRU
+from lumen_otel.recording.foreign.tracker import SERVING_KINDS, ForeignSpans
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS, MAX_IO_CALLS, ImplicitRun
 from lumen_otel.recording.open_span import CURRENT_KEY, OpenSpan
 from lumen_otel.recording.run_labels import RunLabels
@@ -22,7 +23,6 @@ from lumen_otel.recording.units import UNIT_KEY, Unit, unit_in
 
 if TYPE_CHECKING:
     from lumen_otel.recording.destination import Destination
-    from lumen_otel.recording.foreign.tracker import ForeignSpans
 
 MAX_WAITING_CALLS = 1000
 MAX_WAITING_BYTES = 16 * 1024 * 1024
@@ -31,7 +31,6 @@ MAX_START_UP_CALLS = 100
 MAX_START_UP_BYTES = 512 * 1024
 _MOST_TARGETS_LEFT_OUT = 100
 _MOST_RUNS_COUNTED = 4096
-_SERVING = (otel_trace.SpanKind.SERVER, otel_trace.SpanKind.CONSUMER)
 
 
 class Place(NamedTuple):
@@ -238,7 +237,7 @@ class IoLog:
             if foreign.destination is not None:
                 parent_id = f"{span.context.span_id:016x}"
                 return self._room_at(Place(foreign.destination, f"{ids.trace_id:032x}", parent_id, NO_LABELS))
-            is_a_request = is_a_request or (unit is None and span.kind in _SERVING)  # a unit has its own room
+            is_a_request = is_a_request or (unit is None and span.kind in SERVING_KINDS)  # a unit has a room
             foreign = None if span.parent is None else spans.get(span.parent.span_id)
         if is_a_request and ids.trace_id not in self.waiting and len(self.waiting) > 2 * len(spans):
             self._forget_ended_requests()

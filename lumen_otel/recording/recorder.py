@@ -219,6 +219,7 @@ class Recorder:
             self.io.run_is_at(parent, context)
         if unit is not None and kind in STEP_KINDS and (run_labels := unit.labels_of(opened.trace_id)) is not None:
             with contained("labelling a request's run"), self.io.lock:
+                unit.servers_span = unit.servers_span or self.foreign.servers_span_above(above.span_id)
                 opened.add(*run_labels.add_step(labels, self._leads_above(opened)))
         return opened
 
@@ -318,6 +319,8 @@ class Recorder:
                 return parent, above, self.foreign.with_agent(above.span_id, context)
         parent = parent or self.inherited
         if parent is None and not goes_elsewhere and (unit := self.unit_in(context)) is not None:
+            if (above_it := unit.servers_span) is not None:  # which may end before the response has been streamed
+                return None, above_it, otel_trace.set_span_in_context(NonRecordingSpan(above_it), context)
             parent = unit.parent_for(self, is_agent=kind == "agent", is_a_job=is_a_job)
         parent = parent or (None if kind == "agent" else self.implicit_run.root())
         if parent is None:

@@ -18,6 +18,8 @@ from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS
 from lumen_otel.recording.open_span import OpenSpan, Outcome, message_of, restore, status_after
 
 if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
+
     from lumen_otel.recording.chance.lanes import Scope
     from lumen_otel.recording.io_log import IoLog, Place, Room
     from lumen_otel.recording.recorder import Recorder
@@ -42,6 +44,7 @@ class Unit:
     ends_start_up = True
     room: Room | None = None  # for its I/O
     root: OpenSpan | None = None  # none if another library's span is around its steps
+    servers_span: SpanContext | None = None  # another library's for it, once a step has begun beneath that
     is_written = False  # its root is in the journal
     has_agent = False
     chance: Scope | None = None  # what it has drawn

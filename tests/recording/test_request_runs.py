@@ -3,6 +3,8 @@
 import asyncio
 import gc
 import io
+import subprocess
+import sys
 import threading
 import weakref
 from concurrent.futures import ThreadPoolExecutor
@@ -28,6 +30,7 @@ from lumen_otel.distro.hosts.served_request import request_name, route_of
 from lumen_otel.distro.hosts.wsgi import serve_wsgi
 from lumen_otel.recording import io_log, units
 from lumen_otel.recording.outside import admitted
+from tests.support.programs import LIGHT_PRELUDE
 from tests.support.replies import CLAUDE, GPT, GPT_COST, HELLO
 from tests.support.serving import call_asgi, call_wsgi, environ_of, start_wsgi, stored_request
 
@@ -306,15 +309,26 @@ def test_under_another_librarys_server_span_there_is_one_run_with_its_input_and_
         with telemetry.provider.get_tracer("a framework").start_as_current_span("GET /theirs", kind=SpanKind.SERVER):
             chat(user="ann")
         otel_context.detach(token)
+        think()  # as while Flask's response is streamed
 
     call_wsgi(app_doing(traced), "/theirs", b"", headers)
     call_wsgi(app_doing(think), "/ours", b"", headers)
 
-    assert summary(recordings) == [("GET /theirs", "completed", 1), ("GET /ours", "completed", 1)]
+    assert summary(recordings) == [("GET /theirs", "completed", 2), ("GET /ours", "completed", 1)]
     theirs, ours = recordings.runs
     assert (theirs.trace_id, theirs.lead.labels.user_id, ours.trace_id != caller) == (caller, "ann", True)
     request, response, _ = stored_request(recordings, theirs)
     assert (request.path, "traceparent" in request.headers, response.body) == ("/theirs", False, b"Hello.")
+
+
+def test_a_child_process_records_into_its_requests_run_and_begins_none(instrumented, programs, recordings):
+    command = programs.write("import lumen_otel; lumen_otel.instrument(); ask()", prelude=LIGHT_PRELUDE)
+    instrumented()
+    call_wsgi(app_doing(lambda: subprocess.run([sys.executable, "-Sc", ""], check=True)), "/idle")
+    call_wsgi(app_doing(lambda: subprocess.run(command, check=True)), "/busy")
+
+    assert summary(recordings) == [("GET /busy", "completed", 1)]
+    assert (stored_request(recordings).response.body, b"/idle" in recordings.every_byte()) == (b"Hello.", False)
 
 
 def test_what_a_script_does_through_a_test_client_is_its_own(telemetry, recordings):

@@ -112,8 +112,11 @@ class ServedRequest(Unit):
         if self._inputs and self.read_so_far().size != self._stored_size:
             with contained("recording a request"):
                 for given, place in self._inputs:
-                    described = self._described(place)
-                    given.amend({} if described is None else described[1])
+                    if (described := self._described(place)) is None:  # only its body shows it to be a sign-in
+                        given.amend({"body_lack": b'"it was a sign-in"'})
+                        self._inputs = ()
+                        continue
+                    given.amend(described[1])
                     if self.is_answered:
                         self._store_response(given, place)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -95,7 +96,7 @@ class _Request(ServedRequest):
         if (rule := getattr(request, "url_rule", None)) is not None:
             return route_of(rule.rule, getattr(request, "view_args", None) or {}, prefix)
         if (route := environ.get("bottle.route")) is not None:
-            return route_of(route.rule, environ.get("route.url_args", {}), prefix)
+            return route_of(re.sub(r":[^>]*>", ">", route.rule), environ.get("route.url_args", {}), prefix)
         return None if self.rule is None else route_of(*self.rule, prefix)
 
     def head(self) -> Head:

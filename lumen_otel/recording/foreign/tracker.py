@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 
 from msgspec.structs import replace
 from opentelemetry import context as otel_context
+from opentelemetry import trace as otel_trace
 from opentelemetry.context import Context
 from opentelemetry.sdk import trace as sdk
 from opentelemetry.sdk.trace import ReadableSpan
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
     from lumen_otel.recording.open_span import OpenSpan
 
 MAX_OPEN = 20_000  # beyond this, the oldest were leaked by whatever started them
+SERVING_KINDS = (otel_trace.SpanKind.SERVER, otel_trace.SpanKind.CONSUMER)
 _MOST_WITHOUT_USAGE = 256  # the span around such a step ends right after it
 
 
@@ -156,6 +158,9 @@ class ForeignSpans:
                 # Whether a model span is a step of its own shows only when it ends.
                 starts.append(self._start(foreign, destination, "span" if kind == "llm" or foreign.wrapped else kind))
         return starts[::-1]
+
+    def servers_span_above(self, span_id: int) -> SpanContext | None:
+        return next((one.span.context for one in self._ancestors(span_id) if one.span.kind in SERVING_KINDS), None)
 
     def leads_above(self, span_id: int) -> list[Lead]:
         """The outermost span, and any agent, of which one names the run."""
