@@ -31,6 +31,7 @@ class ReplayOutcome:
     kept_offline: tuple[str, ...] = ()  # the hosts and commands that libraries tried for themselves
     differences: tuple[str, ...] = ()  # between a loose replay's requests and those whose answers they got
     token_exchanges: tuple[str, ...] = ()  # the requests that were given a placeholder
+    skipped_indexing: bool = False
 
     @classmethod
     def of(cls, script: Script, shared: SharedState, *, has_finished: bool = True) -> ReplayOutcome:
@@ -67,6 +68,7 @@ class ReplayOutcome:
             tuple(dict.fromkeys(shared.notices("offline"))),
             reported_differences(shared),
             tuple(dict.fromkeys(shared.notices("token"))),
+            bool(shared.notices("unindexed")),
         )
 
     def what_ran(self) -> str | None:
@@ -83,6 +85,8 @@ class ReplayOutcome:
             lines.append(f"Tolerated differences in {more} more steps. A strict replay refuses them.")
         if self.differences:
             lines += [*self.differences, "Those got the recorded answers. For real, they might get others."]
+        if self.skipped_indexing and self.divergence is not None:
+            lines.append("The replay built no search index. If the program needs one, add --allow indexing")
         if self.token_exchanges:
             lines.append(f"Tokens are never recorded, so {', '.join(self.token_exchanges)} got a placeholder.")
         if self.is_reconstructed:

@@ -67,6 +67,7 @@ class Notice(msgspec.Struct, frozen=True):
         "running",
         "offline",
         "token",
+        "unindexed",
     ]
     text: str = ""
 

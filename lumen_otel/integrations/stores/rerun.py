@@ -51,7 +51,9 @@ class Rerun:
     def skips_indexing(self) -> bool:
         """Searches are answered, so a replay needs no index."""
         skips = self._mode == "replay" and self._has_stores and not self._allowed.tool(names.INDEXING)
-        self.has_skipped_indexing |= skips
+        if skips and not self.has_skipped_indexing:
+            self.has_skipped_indexing = True
+            self._gate.shared.notify(Notice("unindexed"))
         return skips
 
     def check_is_indexed(self, search: str) -> None:

@@ -147,6 +147,17 @@ def test_a_tool_that_really_searches_is_not_given_an_empty_index(record):
     assert rerun(run, program, allow=("policies", "indexing"))[0] == found
 
 
+def test_a_program_that_looks_into_its_index_is_told_why_it_diverged(record):
+    def program():
+        return answered(len(InMemoryVectorStore.from_documents([POLICY], embeddings()).store))
+
+    run, result = record(program)
+    assert rerun(run, program)[1].notices() == [
+        "The replay built no search index. If the program needs one, add --allow indexing"
+    ]
+    assert rerun(run, program, allow=("indexing",))[0] == result
+
+
 def test_a_local_model_is_answered(record):
     class Local(Embeddings):
         def embed_documents(self, texts):
