@@ -35,6 +35,7 @@ from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.distro.metrics.setup import configure_metrics, follow_meter_provider, stop_metrics
 from lumen_otel.integrations.chance.draws import follow_chance
 from lumen_otel.integrations.connections import watch_connections
+from lumen_otel.integrations.error_answers import raise_swallowed_refusals
 from lumen_otel.integrations.frameworks import FRAMEWORKS, instrument_framework
 from lumen_otel.integrations.http.clients import instrument_http
 from lumen_otel.integrations.http.sdks import instrument_sdk
@@ -266,6 +267,7 @@ def _patch_runtime(recorder: Recorder) -> Patches:
     watch_connections(patches)
     keep_command(patches)
     keep_standard_input(patches)
+    raise_swallowed_refusals(patches)
     follow_tools(recorder.destination.settings, patches)
     follow_child_processes(recorder, patches, Activation(start=instrument, restarted=restarted))
     patches.wrap(sys, "exit", exit_status.watch_exit)

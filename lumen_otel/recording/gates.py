@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import time
 from collections.abc import Callable, Generator, Hashable, Sequence
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NoReturn
 
 from lumen_otel.core.faults import contained
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
 
 _NOT_CANCELLED = "the program cancelled it when it was recorded, and does not now"
 
+# Where an integration has put a list, it holds the latest refusal, unless a model call has gone ahead since.
+last_refusal: ContextVar[list[StepRefusedError] | None] = ContextVar("lumen-last-refusal", default=None)
 
 # Yields seconds to wait, so that sync and async callers can share it.
 Decision = Generator[float, None, RecordedResponse | None]
@@ -107,7 +110,9 @@ def fail_closed(gates: Sequence[Gate], activity: str) -> None:
 
 
 def _deciding(gates: Sequence[Gate], request: StepRequest) -> Decision:
-    span = request.span
+    span, noted = request.span, last_refusal.get()
+    if noted and span.kind == "llm":
+        noted.clear()
     try:
         with contained("deciding on a step"):
             for gate in gates:
@@ -120,6 +125,8 @@ def _deciding(gates: Sequence[Gate], request: StepRequest) -> Decision:
         fail_closed(gates, "deciding on a step")
     except StepRefusedError as refusal:
         span.refuse(refusal)
+        if noted is not None:
+            noted[:] = [refusal]
         announce_refusal(gates, refusal, span.limits.origin_id, request.identity)
         raise
     return None
