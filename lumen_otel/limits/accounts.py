@@ -119,7 +119,7 @@ def named_account(settings: Settings, masker: Masker, period: str, scope: str, n
     if digest is not None:
         masker.name_digests.put(name, digest)
     key = account_key(period, scope, name if digest is None else f"[masked:{scope}:{digest}]")
-    return Account(key, rule, scope, units(usd), period, _stored(name))
+    return Account(key, rule, scope, units(usd), period, stored_name(name))
 
 
 @lru_cache(maxsize=8)
@@ -128,10 +128,10 @@ def _names_by_placeholder(masker: Masker, names: tuple[str, ...]) -> dict[str, s
 
 
 def account_key(period: str, scope: str, name: str) -> str:
-    return f"{period}/all" if scope == "all" else f"{period}/{scope}/{_stored(name)}"
+    return f"{period}/all" if scope == "all" else f"{period}/{scope}/{stored_name(name)}"
 
 
-def _stored(name: str) -> str:
+def stored_name(name: str) -> str:
     encoded = name.encode(errors="backslashreplace")
     stored = encoded.decode()
     if len(stored) > _LONGEST_NAME:

@@ -16,13 +16,24 @@ import hashlib
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from functools import cache
 from typing import NamedTuple
 
+from lumen_otel.core import faults
 from lumen_otel.core.config import Settings
 from lumen_otel.core.model import attributes as names
+from lumen_otel.core.redaction.masker import Masker
 from lumen_otel.core.system import locks
 from lumen_otel.core.system.clock import now_ns
-from lumen_otel.limits.accounts import KEEP_PERIOD_SECONDS, Account, account_key, period_end, period_start, units
+from lumen_otel.limits.accounts import (
+    KEEP_PERIOD_SECONDS,
+    Account,
+    account_key,
+    period_end,
+    period_start,
+    stored_name,
+    units,
+)
 from lumen_otel.limits.ledger.base import Balance, Entry, Ledger
 from lumen_otel.storage.budget_marker import marked_until, write_marker
 from lumen_otel.storage.layout import Layout
@@ -57,6 +68,7 @@ class EarlierSpend:
         self._settings = settings
         self._period = period
         self._layout = Layout(settings.trace_dir)
+        self.masker = Masker(settings.redact, settings.redact_patterns, cache(self._mask_key))
         is_set = {
             "all": settings.budget_usd is not None,
             "user": settings.budget_usd_per_user is not None or settings.user_budgets,
@@ -102,8 +114,11 @@ class EarlierSpend:
 
     def _until_key(self, scope: str) -> str:
         # Not by its path, which machines may have in common, and which changes when it is moved.
-        directory = hashlib.sha256(b"directory" + (self._layout.existing_mask_key() or b"")).hexdigest()[:16]
+        directory = hashlib.sha256(b"directory" + self._mask_key()).hexdigest()[:16]
         return f"{_notes_of(self._period, scope)}until/{directory}"
+
+    def _mask_key(self) -> bytes:
+        return self._layout.existing_mask_key() or b""
 
     def _noted(self, key: str) -> int:
         return self._ledger.balances(key).get(key, Balance()).spent
@@ -114,7 +129,7 @@ class EarlierSpend:
 
         first_ns, last_ns = (int(edge(self._period).timestamp()) * 10**9 for edge in (period_start, period_end))
         calls = []
-        for run in changed_runs(self._layout, since_ns=max(first_ns, since_us * 1000)):
+        for run in changed_runs(self._layout, report_unread, since_ns=max(first_ns, since_us * 1000)):
             program = run.agent_id
             for span in run.spans:
                 is_paid_here = span.cost_usd and not span.replayed and names.IMPORTED not in span.details
@@ -131,21 +146,35 @@ class EarlierSpend:
         since_us = notes.get(until_key.removeprefix(prefix), 0)
         accounts = account_key(self._period, scope, "")  # the start of each one's key
         changes = Counter({version_key: 1, until_key: max(until_us - since_us, 0)})
-        if not version:  # whatever the accounts hold is in the recordings too, if those still exist
-            held = self._ledger.balances(accounts)
-            notes = {f"before/{key.removeprefix(accounts)}": balance.spent for key, balance in held.items()}
-            changes.update({prefix + note: spent for note, spent in notes.items()})
+        if not version:
+            notes = {}  # any declarations are of processes whose spend was lost with an earlier ledger
+        masked = cache(self._masked)
+        for key, balance in self._ledger.balances(accounts).items():
+            stored = masked(key.removeprefix(accounts))
+            changes[key] -= balance.spent
+            changes[accounts + stored] += balance.spent
+            if not version:  # whatever it holds is in the recordings too, if those still exist
+                notes[f"before/{stored}"] = notes.get(f"before/{stored}", 0) + balance.spent
+                changes[f"{prefix}before/{stored}"] += balance.spent
         uncounted: Counter[str] = Counter()
         for call in calls:
             if (name := call.name_in(scope)) is not None and since_us < call.end_us <= until_us:
-                stored = account_key(self._period, scope, name).removeprefix(accounts)
-                if f"by/{call.writer}" not in notes and f"by/{call.writer}/{stored}" not in notes:
-                    uncounted[stored] += call.spent
+                declarations = (f"by/{call.writer}", f"by/{call.writer}/{stored_name(name)}")
+                if notes.keys().isdisjoint(declarations):
+                    uncounted[masked(name)] += call.spent
         for stored, spent in uncounted.items():
             matched = 0 if since_us else min(spent, notes.get(f"before/{stored}", 0))
             changes[f"{prefix}before/{stored}"] -= matched
             changes[accounts + stored] += spent - matched
         return version_key, version, [_entry(key, amount) for key, amount in changes.items() if amount]
+
+    def _masked(self, name: str) -> str:
+        """As it is stored today, since the settings may have begun to mask it during the period."""
+        return stored_name(name if "[masked:" in name else self.masker.text(name))
+
+
+def report_unread(problem: object) -> None:
+    faults.report("earlier spend", f"budgets may lack some of the spend that is recorded: {problem}")
 
 
 def _notes_of(period: str, scope: str) -> str:

@@ -12,7 +12,6 @@ from lumen_otel.limits.alerts import WARNING_PERCENT
 from lumen_otel.limits.earlier_spend import EarlierSpend
 from lumen_otel.limits.ledger.base import Balance
 from lumen_otel.limits.ledger.open import open_ledger
-from lumen_otel.storage.layout import Layout
 
 _WITHOUT_ACCOUNT = ("max_repeats", "context_budget", "tool_allowlist", "tool_denylist")
 
@@ -47,14 +46,15 @@ def budget_report(settings: Settings, run_id: str | None) -> BudgetReport:
     period = period_now(settings)
     limits = []
     with closing(open_ledger(settings)) as ledger:
-        missing = EarlierSpend(ledger, settings, period).missing()
+        earlier = EarlierSpend(ledger, settings, period)
+        missing = earlier.missing()
         balances = ledger.balances(f"{period}/")
         for key, spent in missing.items():
             balances[key] = _with_more(balances.get(key, Balance()), spent)
         if overall := overall_account(settings, period):
             limits.append(_counted(overall, balances.get(overall.key, Balance())))
         for scope in ("user", "agent"):
-            limits += _named(settings, balances, period, scope)
+            limits += _named(settings, earlier.masker, balances, period, scope)
         for account in run_accounts(settings, run_id or ""):
             if balance := ledger.balances(account.key).get(account.key):
                 limits.append(_counted(account, balance, run_id))
@@ -66,15 +66,15 @@ def budget_report(settings: Settings, run_id: str | None) -> BudgetReport:
     return BudgetReport(ledger.address, period, "UTC", limits)
 
 
-def _named(settings: Settings, balances: dict[str, Balance], period: str, scope: str) -> list[LimitStatus]:
+def _named(
+    settings: Settings, masker: Masker, balances: dict[str, Balance], period: str, scope: str
+) -> list[LimitStatus]:
     """The limit for each one, then those who have spent or have their own, the highest spend first."""
     each, own = getattr(settings, f"budget_usd_per_{scope}"), getattr(settings, f"{scope}_budgets")
     if each is None and not own:
         return []
     prefix = f"{period}/{scope}/"
     others = {key: balance for key, balance in balances.items() if key.startswith(prefix)}
-    mask_key = Layout(settings.trace_dir).existing_mask_key() or b""
-    masker = Masker(settings.redact, settings.redact_patterns, lambda: mask_key)
     rows = []
     for name in own:
         if account := named_account(settings, masker, period, scope, masker.identity(name)):
@@ -83,8 +83,7 @@ def _named(settings: Settings, balances: dict[str, Balance], period: str, scope:
             rows.append(_counted(account._replace(name=name), balance))
     for key, balance in others.items():
         account = named_account(settings, masker, period, scope, key.removeprefix(prefix))
-        is_taken_over = "[masked:" in key and not (balance.used or balance.held)
-        if account is not None and not is_taken_over:
+        if account is not None and (balance.used or balance.held):
             rows.append(_counted(account, balance))
     rows.sort(key=lambda row: (-(row.used or 0), row.name))
     return rows if each is None else [LimitStatus(f"budget_usd_per_{scope}", scope, each, "usd"), *rows]

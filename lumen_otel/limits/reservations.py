@@ -20,7 +20,7 @@ from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import BudgetExceededError
 from lumen_otel.limits import alerts, refusals
 from lumen_otel.limits.accounts import Account
-from lumen_otel.limits.earlier_spend import EarlierSpend, declaration
+from lumen_otel.limits.earlier_spend import EarlierSpend, declaration, report_unread
 from lumen_otel.limits.forecast import Bounds
 from lumen_otel.limits.ledger.base import Balance, Claim, Entry, Ledger, LedgerError
 from lumen_otel.limits.ledger.open import open_ledger
@@ -271,7 +271,7 @@ def _add_earlier_spend(ledger: Ledger, settings: Settings, period: str) -> None:
     except OSError as error:
         if faults.is_from_signal_handler(error):
             raise
-        faults.report("earlier spend", f"budgets lack any spend that only {settings.trace_dir} has: {error}")
+        report_unread(error)
 
 
 def _take_over_local_spend(ledger: Ledger, account: Account) -> None:

@@ -32,7 +32,9 @@ def note_activity(layout: Layout, settings: Settings) -> None:
 
 
 def _budgets_digest(settings: Settings) -> str:
-    """Of what is counted and where, whatever the amounts."""
+    """Of what is counted, where and under which names, whatever the amounts."""
     amounts = (settings.budget_usd, settings.budget_usd_per_user, settings.budget_usd_per_agent)
     counted = [[usd is None for usd in amounts], sorted(settings.user_budgets), sorted(settings.agent_budgets)]
-    return hashlib.sha256(ascii([settings.budget_period, settings.store_digest, counted]).encode()).hexdigest()[:16]
+    masks = [settings.redact, sorted(settings.redact_patterns)]
+    described = ascii([settings.budget_period, settings.store_digest, counted, masks])
+    return hashlib.sha256(described.encode()).hexdigest()[:16]

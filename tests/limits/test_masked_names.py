@@ -44,6 +44,16 @@ def test_the_tables_hold_for_names_that_are_masked(store, limited, tmp_path, rec
     assert EMAIL.encode() not in kept and CARD.encode() not in kept
 
 
+@pytest.mark.parametrize("had_a_budget", [False, True])
+def test_spend_follows_a_name_that_is_masked_from_mid_period(had_a_budget, limited):
+    for settings in ({"budget_usd_per_user": 1} if had_a_budget else {}, {"budget_usd_per_user": 1, "redact": "pii"}):
+        limited(**settings)
+        with trace(user_id=EMAIL):
+            ask()
+    [(name, calls)] = used().items()
+    assert name.startswith("[masked:email:") and calls == 2
+
+
 @pytest.mark.parametrize("store", ["redis"], indirect=True)
 def test_machines_and_child_processes_share_a_masked_users_account(store, limited):
     limited(trace_dir="one", redact="pii")

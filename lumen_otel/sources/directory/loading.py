@@ -57,7 +57,7 @@ class Loader:
         for trace_id in list(builders):
             if not self._merge_file(builders[trace_id]) and trace_id not in folded:
                 # Those to come that have no file either are filled now, so that each segment is read once.
-                absent = (one for one in builders if one not in folded and not self._layout.trace_file(one).exists())
+                absent = () if folded else (one for one in builders if not self._layout.trace_file(one).exists())
                 fileless = {one: builders[one] for one in (trace_id, *absent)}
                 folded.update(fileless)
                 for segment in sorted({segment for one in fileless for segment in sealed_with(one)}):
@@ -105,8 +105,8 @@ class Loader:
                     done = last
 
 
-def changed_runs(layout: Layout, *, since_ns: int) -> Iterator[Run]:
-    """At least the runs that have changed since then, without the index. What cannot be read is passed over."""
+def changed_runs(layout: Layout, on_problem: Callable[[str], None], *, since_ns: int) -> Iterator[Run]:
+    """At least the runs that have changed since then, without the index."""
     trace_ids: set[str] = set()
     stretches = {}
     # The journal first: a segment is sealed only when the trace files have its steps.
@@ -120,7 +120,7 @@ def changed_runs(layout: Layout, *, since_ns: int) -> Iterator[Run]:
         with suppress(FileNotFoundError):
             if os.stat(f"{layout.root}/{trace_id}.json").st_mtime_ns >= since_ns - _CLOCK_SLACK_NS:
                 trace_ids.add(trace_id)
-    return Loader(layout, lambda problem: None).load(trace_ids - layout.deleted_runs(), stretches, lambda trace_id: ())
+    return Loader(layout, on_problem).load(trace_ids - layout.deleted_runs(), stretches, lambda trace_id: ())
 
 
 def unread_file(layout: Layout, trace_id: str, reason: str) -> str:
