@@ -49,10 +49,11 @@ def test_a_name_that_matches_no_tool_is_pointed_out(lumen, provider):
     lumen_otel.tool(lambda: None, name="Refund")()
     lumen_otel.uninstrument()
     lists = {"LUMEN_TOOL_DENYLIST": "wipe_* refund", "LUMEN_READONLY_TOOLS": "Refund;look*", "LUMEN_BUDGET_USD": ""}
-    found = {name: check["detail"] for name, check in checks(lumen, **lists).items() if check["status"] == "warning"}
-    assert {name for name in found if ":" in name} == {"tool_denylist: refund", "readonly_tools: look*"}
-    assert "empty" in found["LUMEN_BUDGET_USD"]
-    assert "Did you mean 'Refund'?" in found["tool_denylist: refund"]
+    found = lumen.json("doctor", **lists)["checks"]
+    denied, readonly = (check["detail"] for check in found if check["name"] == "tool name")
+    assert denied.startswith("'refund' in tool_denylist") and denied.endswith("Did you mean 'Refund'?")
+    assert readonly.startswith("'look*' in readonly_tools")
+    assert "empty" in checks(lumen, **lists)["LUMEN_BUDGET_USD"]["detail"]
 
 
 @pytest.mark.parametrize(("name", "words"), [("claude-agent-sdk", "another program"), ("xai-sdk", "gRPC")])

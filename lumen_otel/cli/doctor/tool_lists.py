@@ -32,9 +32,8 @@ def unmatched_names(settings: Settings) -> Iterator[Check]:
             hint = "".join(f" Did you mean {by_lower[one]!r}?" for one in get_close_matches(name.lower(), by_lower, 1))
             if not tools:
                 hint = " No run has a tool yet."
-            yield Check(
-                f"{setting}: {name}", f"matches no tool that a recorded run called or offered.{hint}", "warning"
-            )
+            detail = f"{name!r} in {setting} matches no tool that a recorded run called or offered.{hint}"
+            yield Check("tool name", detail, "warning")
 
 
 def _is_another_reading(name: str, listed: tuple[str, ...], tools: set[str]) -> bool:
