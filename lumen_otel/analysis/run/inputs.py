@@ -27,11 +27,14 @@ class RecordedCommand(NamedTuple):
 
 
 def command_of(run: Run, exchanges: Mapping[str, Sequence[Exchange]]) -> RecordedCommand | None:
-    """To be shown, and never run. A file may hold anything in its place."""
-    for one in inputs_of(run, exchanges, "input.command"):
-        with suppress(KeyError, ValueError):
-            words = msgspec.json.decode(one.fields["command"], type=list[str])
-            return RecordedCommand(words, msgspec.json.decode(one.fields["folder"], type=str)) if words else None
+    """To be shown, and never run."""
+    return next((command_in(one.fields) for one in inputs_of(run, exchanges, "input.command")), None)
+
+
+def command_in(fields: Mapping[str, bytes]) -> RecordedCommand | None:
+    with suppress(KeyError, ValueError):  # a file may hold anything in its place
+        if words := msgspec.json.decode(fields["command"], type=list[str]):
+            return RecordedCommand(words, msgspec.json.decode(fields.get("folder", b'""'), type=str))
     return None
 
 

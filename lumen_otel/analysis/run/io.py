@@ -10,11 +10,12 @@ from itertools import groupby
 from typing import Any
 
 from lumen_otel.analysis.run import content
-from lumen_otel.analysis.run.inputs import whole_fields
+from lumen_otel.analysis.run.inputs import command_in, whole_fields
 from lumen_otel.analysis.run.tree import Branch, run_tree
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import SIDE_KINDS, Run, Span
 from lumen_otel.core.model.values import plain_value
+from lumen_otel.core.system import shell
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.io_forms import with_items_joined
 from lumen_otel.storage.journal.records import Received
@@ -107,6 +108,8 @@ def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoConten
             return IoContent(notes=[f"Its content was not stored: {reason}."])
         return IoContent(notes=[_NOT_STORED if exchange.sent.fields is None else content.DAMAGED])
     read = IoContent({name: _shown(raw) for name, raw in whole_fields(exchange, *request).items()})
+    if call.is_command and (started := command_in(request[0])):
+        read.request["command"] = shell.join(started.words)
     if call.kind == "input" and not read.request and (reason := call.details.get(names.IO_LACK)):
         read.notes.append(f"It was not stored from here on: {reason}.")
     if (received := exchange.received) is not None:

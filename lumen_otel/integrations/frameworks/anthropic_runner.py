@@ -7,9 +7,10 @@ from contextlib import AbstractContextManager, nullcontext
 from types import SimpleNamespace
 from typing import Any
 
+from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import by_name
 from lumen_otel.integrations.frameworks import Seams
-from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_team, current_actor
+from lumen_otel.integrations.frameworks.agent_spans import Actor, begin_team, called_with, current_actor
 from lumen_otel.integrations.frameworks.tool_steps import Use, call, call_async, named_arguments
 from lumen_otel.integrations.patching import Wrapper
 from lumen_otel.recording.steps.wrapping import Activity, iterate, iterate_async
@@ -23,6 +24,8 @@ def _loop(through: Callable[..., Any]) -> Wrapper:
             # A runner has no name, so as a team's do, its steps keep that of any agent around it.
             actor = begin_team("tool_runner", is_resumed=True, folds=True)
             setattr(runner, _SPAN, actor and actor.span)
+            with contained("reading a tool runner's messages"):
+                called_with(actor, runner._params, "messages")
             return actor
 
         return through(begin, wrapped(*args, **kwargs))

@@ -4,8 +4,10 @@ import json
 from collections import Counter
 from typing import NamedTuple
 
-from lumen_otel.analysis.run.tree import run_tree
+from lumen_otel.analysis.run.inputs import inputs_of
+from lumen_otel.analysis.run.io import tree_with_io
 from lumen_otel.core.model import attributes as names
+from lumen_otel.sources.directory.source import TraceDirectory
 from tests.support import gemini, replies
 
 LIMITS = {"LUMEN_MAX_COST_PER_RUN": "0.1", "LUMEN_TOOL_DENYLIST": "wipe"}
@@ -92,6 +94,12 @@ class Stage:
         assert (earlier, self._ran.exists(), len(self.provider.requests)) == (self.printed[:-1], False, len(turns))
         return last
 
+    def check_input(self):
+        """The first scene's runner was asked the shop's question."""
+        run = self.runs[0]
+        given = inputs_of(run, TraceDirectory(self.recordings.path).exchanges(run), "input.arguments")
+        assert b"Refund order 7." in b"".join(given[0].fields.values()), given
+
     def check_mistake(self, number):
         run = self.runs[number]
         (tool,) = [step for step in run.steps if step.kind == "tool" and names.TOOL_RUNS_AGAIN not in step.details]
@@ -122,7 +130,7 @@ def outline(run, without=()):
         children = [child for child in branch.children if child.span.kind != "io"]
         return text + (f"({' '.join(map(drawn, children))})" if children else "")
 
-    return " ".join(drawn(branch) for branch in run_tree(run) if branch.span.kind != "io")
+    return " ".join(drawn(branch) for branch in tree_with_io(run) if branch.span.kind != "io")
 
 
 def calls_by_agent(run, usd_a_call=replies.GPT_COST):

@@ -47,6 +47,7 @@ def test_lemurian(stage, lumen):
     ends = [one for one in lumen.json("show", swarm.runs[0].trace_id)["events"] if one["type"] == "agent.shutdown"]
     assert [one["fields"].get("handoff_to") for one in ends] == ["billing", "writer", None, None]
     swarm.check_mistake(2)
+    swarm.check_input()
     swarm.check_replay()
 
 
@@ -77,6 +78,7 @@ def test_openai_agents(stage, lumen):
     assert calls_by_agent(runner.runs[2]) == {"triage": 2, "billing": 2}
     assert "delegated by triage" in lumen.text("show", runner.runs[3].trace_id)
     runner.check_mistake(4)
+    runner.check_input()
     runner.check_replay()
 
 
@@ -99,6 +101,7 @@ def test_pydantic_ai(stage):
     tools = [(step.name, step.status, step.failure) for step in agents.runs[4].steps if step.kind == "tool"]
     assert tools == [("pay", "paused", None), ("pay", "ok", None), ("audit", "paused", None)]
     assert "error" not in {span.status for span in agents.runs[4].spans}
+    agents.check_input()
     agents.check_replay()
 
 
@@ -123,6 +126,7 @@ def test_autogen(stage):
     assert [outline(run) for run in team.runs[:3]] == [swarm, swarm, delegated("billing")]
     assert calls_by_agent(team.runs[1]) == {"triage": 2, "billing": 2}
     team.check_mistake(3)
+    team.check_input()
     team.check_replay()
 
 
@@ -143,6 +147,7 @@ def test_crewai(stage):
     assert calls_by_agent(crew.runs[2]) == {"triage": 3, "billing": 2}
     assert [outline(crew.runs[3]), outline(crew.runs[6])] == ["triage(llm lookup llm)", "refund"]
     crew.check_mistake(3)
+    crew.check_input()
     crew.check_replay()
 
 

@@ -64,6 +64,7 @@ def test_google_adk(staged):
     assert calls_by_agent(agents.runs[2], FLASH_COST) == {"triage": 3, "billing": 2}
     assert calls_by_agent(agents.runs[3], FLASH_COST) == {"triage": 2, "north": 1, "south": 1}
     assert {step.labels.session_id for step in agents.runs[2].steps} == {"s1"}
+    agents.check_input()
     agents.check_replay()
     assert agents.resume([DONE] * 3) == ["Done.", [7]]
 
@@ -95,6 +96,7 @@ def test_strands(staged):
     assert [step.output_preview for step in agents.runs[2].steps if step.name == "track"] == ["delivered"]
     assert [step.status for run in agents.runs[4:6] for step in run.steps if step.name == "pay"] == ["paused", "ok"]
     agents.check_mistake(3)
+    agents.check_input()
     agents.check_replay()
     assert agents.resume([DONE]) == ["Done.", [7], 7]
 
@@ -131,6 +133,7 @@ def test_smolagents(staged, monkeypatch, is_beside_openinference):
         assert (run.agent_id, calls_by_agent(run)) == ("triage", {"triage": 3, "billing": 2})
     assert any(span.name == "Step 1" for span in agents.runs[0].spans) == is_beside_openinference
     agents.check_mistake(3)
+    agents.check_input()
     agents.check_replay()
     assert agents.resume([DONE if is_hurried else coded_final]) == "Done."
 
@@ -160,6 +163,7 @@ def test_llama_index(staged):
     assert calls_by_agent(agents.runs[0]) == {"triage": 2, "billing": 2}
     assert agents.runs[1].steps[1].output_preview == "lost"
     agents.check_mistake(3)
+    agents.check_input()
     agents.check_replay()
     assert agents.resume([DONE]) == ["Done.", [7], 7]
 
@@ -186,6 +190,7 @@ def test_dspy(staged, provider):
     for told in (provider.requests[9].body, provider.requests[12].body):
         assert b"execute_tool_calls" in told and b"in status_of" in told and b"lumen_otel/" not in told
     agents.check_mistake(2)
+    agents.check_input()
     agents.check_replay()
     assert agents.resume([submit] * 2) == "Done."
 
@@ -210,6 +215,7 @@ def test_anthropics_tool_runner(staged, tmp_path):
     runner.check_mistake(3)
     assert [path.read_text() for path in tmp_path.rglob("note.txt")] == ["Lost."]
     shutil.rmtree(tmp_path / "memory")
+    runner.check_input()
     runner.check_replay()
     assert runner.resume([DONE]) == "Done."
     assert not list(tmp_path.rglob("note.txt"))

@@ -43,7 +43,10 @@ def test_advice_can_be_pasted_from_any_folder(programs, provider, lumen, monkeyp
     programs.write(AGENT, "my agent.py", LIGHT_PRELUDE)
     programs.lumen("run", "--", "python", "my agent.py", QUESTION, status=9, DIE="1", PATH=PATH)
     shown = lumen.json("show", "last", "--input", "1")
-    assert shown["content"]["request"] == {"command": ["python", "my agent.py", QUESTION], "folder": str(tmp_path)}
+    assert shown["content"]["request"] == {
+        "command": shell.join(["python", "my agent.py", QUESTION]),
+        "folder": str(tmp_path),
+    }
     assert lumen.json("show", "last")["commit"] == recorded_at
     assert f"input 1 command at commit {recorded_at[:8]}  python 'my agent.py'" in lumen.text("show", "last")
 

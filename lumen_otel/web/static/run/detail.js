@@ -84,7 +84,7 @@ function content(row, turn, story) {
 export function sides({ request, response, notes }, asked, answered) {
   if (site.without_content) return notice("info", "This file was exported without content.");
   const part = ([name, text]) => [h("small.muted", name.replace("_", " ")), code(text)];
-  const side = (title, parts) => parts.length > 0 && [h("h3", title), parts.map(part)];
+  const side = (title, parts) => parts.length > 0 && [title && h("h3", title), parts.map(part)];
   return [notes.map((note) => notice("info", note)), side(asked, request), side(answered, response)];
 }
 

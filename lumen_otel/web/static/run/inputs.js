@@ -9,7 +9,7 @@ const MOST_NAMED = 3;
 const MOST_UNFOLDED = 6;
 
 function input(one, isFolded) {
-  const content = () => sides(one, "Given", "Response");
+  const content = () => sides(one, null, "Response");
   return isFolded ? folder(one.title, content) : h("section", h("h2", one.title), content());
 }
 

@@ -35,20 +35,20 @@ def crew(**options):
         return Agent(role=role, goal="Help.", backstory="You help.", llm=LLM(model=MODEL), tools=tools, **more)
 
     triage = agent("triage", [Lookup(), wipe], allow_delegation=True)
-    task = Task(description=QUESTION, expected_output="A word.", agent=triage)
+    task = Task(description="{question}", expected_output="A word.", agent=triage)
     return Crew(agents=[triage, agent("billing", [refund])], tasks=[task], tracing=False, **options)
 
 
 def sync():
-    return crew().kickoff().raw
+    return crew().kickoff({"question": QUESTION}).raw
 
 
 async def plain():
-    return (await crew().akickoff()).raw
+    return (await crew().akickoff(inputs={"question": QUESTION})).raw
 
 
 def streamed():
-    stream = crew(stream=True).kickoff()
+    stream = crew(stream=True).kickoff({"question": QUESTION})
     list(stream)
     return stream.result.raw
 
