@@ -62,7 +62,8 @@ def measure(folder, calls, *, delay=0, outage_seconds=0):
                 ids, lag = _wait_for_spans(collector, expected=2 * calls)
                 megabytes = float(program.communicate()[0])
                 repeats = len(collector.spans) - len(ids)
-    recorded = {span.span_id for run in TraceDirectory(folder).runs() for span in run.spans}
+    runs = TraceDirectory(folder).runs()
+    recorded = {span.span_id for run in runs for span in run.spans if span.kind != "input"}
     assert len(recorded) == 2 * calls and ids <= recorded
     times = " | ".join(f"{seconds[int(share * (len(seconds) - 1))] * 1000:.1f}" for share in (0.5, 0.99, 1))
     return f"{len(ids):,} | {repeats:,} | {lag:.0f} | {times} | {megabytes:.0f}"

@@ -28,6 +28,7 @@ COMMON = {
     "_attributes",
     "_logger",
     "_load",
+    "_submit",
 }
 
 
@@ -102,7 +103,8 @@ def test_each_way_of_using_one_is_caught(source):
 
 
 def test_the_probe_covers_every_name_in_the_module():
-    not_needed = {"_collector", "_disabled", "_logs"}  # for old releases, and for the probe itself
+    # For old releases, and for the probe itself.
+    not_needed = {"_collector", "_export", "_retryable", "_session", "_disabled", "_logs"}
     assert set(private_names(COMPAT.read_text("utf-8"))) - probed_names() == not_needed
 
 
