@@ -308,17 +308,30 @@ def test_stored_values_do_not_predict_the_next(record):
 
 
 @pytest.mark.parametrize("seed", [7, 2**31 + 5, 1.5, "text", os.urandom(32)], ids=type)
-@pytest.mark.parametrize("is_early", [True, False])
-def test_a_program_that_seeds_itself_gets_its_own_stream(record, seed, is_early):
+@pytest.mark.parametrize("drawn_before", [None, 0, 1, 2000])
+def test_a_program_that_seeds_itself_gets_its_own_stream(record, seed, drawn_before):
+    def start():
+        random.seed(seed)
+        return [random.random() for _ in range(drawn_before or 0)]
+
     def draw():
         return [(random.random(), random.randint(1, 99), random.getrandbits(40)) for _ in range(300)]
 
-    random.seed(seed)
+    start()
     expected = draw()
-    random.seed(seed if is_early else None)
-    _, drawn = record(lambda: [is_early or random.seed(seed), use(draw())][1])
+    is_early = drawn_before is not None  # before Lumen starts
+    start() if is_early else random.seed()
+    _, drawn = record(lambda: [is_early or start(), use(draw())][1])
     assert drawn == expected
     assert len(stored_values()) == (900 if seed == 7 else 0)
+
+
+def test_a_stream_that_was_seeded_long_before_goes_on_unchanged(record):
+    reference = random.Random(7)
+    random.seed(7)
+    assert random.randbytes(100_000) == reference.randbytes(100_000)
+    _, drawn = record(lambda: use([random.random() for _ in range(300)]))
+    assert drawn == [reference.random() for _ in range(300)]
 
 
 def test_a_saved_state_repeats_and_little_of_it_is_stored(record):

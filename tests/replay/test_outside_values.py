@@ -71,6 +71,28 @@ def test_from_the_trace_directory_and_from_an_export(programs, provider):
     assert provider.requests == []
 
 
+def test_a_program_that_starts_lumen_itself_and_has_child_processes(programs):
+    source = """
+        import multiprocessing, uuid
+        from random import getrandbits, random
+
+        getrandbits(24)  # as Rich does when it is imported
+        import lumen_otel
+        lumen_otel.instrument()
+
+        def work(number):
+            ask(f"{number} {uuid.uuid4().hex[:8]} {[random() for _ in range(150)]}")
+
+        if __name__ == "__main__":
+            with lumen_otel.trace("all"):
+                children = [multiprocessing.get_context("spawn").Process(target=work, args=(n,)) for n in range(2)]
+                [child.start() for child in children], [child.join() for child in children], work(2)
+    """
+    command = programs.write(source, prelude=LIGHT_PRELUDE)
+    programs.execute(command)
+    assert "Replayed 3 model calls" in programs.lumen("replay", "last", "--strict", "--", *command, quiet=False).stderr
+
+
 def test_a_resume_after_a_kill(programs, provider):
     command = programs.write(PROGRAM, prelude=LIGHT_PRELUDE)
     killed = -signal.SIGKILL

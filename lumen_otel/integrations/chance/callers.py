@@ -20,7 +20,7 @@ _FOR_THEMSELVES = frozenset(
     requests sentry_sdk stamina tenacity trio urllib3 uvicorn websockets
     """.split()  # noqa: SIM905
 )
-_WAITING = re.compile("retry|backoff|jitter|delay|sleep", re.IGNORECASE)
+_OWN_AFFAIRS = re.compile("<module>|retry|backoff|jitter|delay|sleep", re.IGNORECASE)
 
 _packages: dict[object, str | None] = {}  # by module: "" for the program's own, None for one that is left alone
 _passes_on: dict[object, bool] = {}
@@ -37,7 +37,7 @@ def caller_of(frame: FrameType | None) -> str | None:
             package = _packages[module]
             if package == "":
                 return name
-            return None if package is None or _WAITING.search(name) else f"{package}:{name}"
+            return None if package is None or _OWN_AFFAIRS.search(name) else f"{package}:{name}"
         frame = frame.f_back
     return None
 

@@ -109,7 +109,7 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
             _mute(family)
         return None
     log = log_of(recorder)
-    log.has_draws = True
+    log.has_counted = True
     owner = log.owner_in(context)
     scope, lane = log.lane_of(owner)
     if scope.recorded is None:

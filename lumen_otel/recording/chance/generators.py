@@ -7,17 +7,12 @@ from __future__ import annotations
 
 import _random
 import random
-from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 from weakref import WeakKeyDictionary
 
-_MOST_OF_ONE_STATE = 100  # each is up to two words, and the nearest two that tell of a third are 227 apart
-_GUESSABLE_SEEDS = range(-(10**6), 10**6)
-_WORDS, _MASK = 624, 2**32 - 1
+from lumen_otel.recording.chance.seeding import GUESSABLE_SEEDS, Seeding, seeding_of
 
-# "system": seeded by the system, so it may be again. "guessable": its values are no secret. "secret": its seed may
-# follow from a single value. "fixed": its state must stay as it is, but is out of reach of a few values.
-Seeding = Literal["system", "guessable", "secret", "fixed"]
+_MOST_OF_ONE_STATE = 100  # each is up to two words, and the nearest two that tell of a third are 227 apart
 
 
 class _Standing:
@@ -31,7 +26,7 @@ class _Standing:
     def settled(self) -> _Standing:
         state, self.state = self.state, None
         if state is not None:
-            self.seeding = _seeding_of(state)
+            self.seeding = seeding_of(state)
         return self
 
 
@@ -45,7 +40,7 @@ def meet(generator: random.Random) -> None:
 
 
 def seeded(generator: random.Random, seed: Any) -> None:
-    is_guessable = type(seed) is int and seed in _GUESSABLE_SEEDS
+    is_guessable = type(seed) is int and seed in GUESSABLE_SEEDS
     _standings[generator] = _Standing("system" if seed is None else "guessable" if is_guessable else "secret")
 
 
@@ -77,22 +72,3 @@ def may_store(generator: random.Random) -> bool:
         _random.Random.seed(generator, None)
         standing.left = _MOST_OF_ONE_STATE
     return standing.left >= 0
-
-
-def _seeding_of(state: tuple[int, ...]) -> Seeding:
-    """Seeding mixes the seed's words into a constant, over and over. Only the system's seed is too long to repeat."""
-    if state[0] != 2**31 or state[_WORDS] != _WORDS:  # it has been drawn from
-        return "fixed"
-
-    def spread(word: int, factor: int) -> int:
-        return (word ^ word >> 30) * factor & _MASK
-
-    constant = [19650218]
-    for at in range(1, _WORDS):
-        constant.append(spread(constant[-1], 1812433253) + at & _MASK)
-    mixed = {at: (state[at] + at & _MASK) ^ spread(state[at - 1], 1566083941) for at in range(3, _WORDS)}
-    seed = [mixed[at] - (constant[at] ^ spread(mixed[at - 1], 1664525)) & _MASK for at in range(4, _WORDS)]
-    if len(set(seed)) == 1 and seed[0] in _GUESSABLE_SEEDS:
-        return "guessable"
-    *earlier, last = pairwise(seed)
-    return "secret" if last in earlier else "system"

@@ -42,9 +42,9 @@ class Draw:
 class Scope:
     """The draws of a server's request, of a run that the program opened, or else of the process."""
 
-    def __init__(self, opener: str | None, root_path: str = "") -> None:
+    def __init__(self, opener: str | None) -> None:
         self.opener = opener
-        self.root = Lane(self, root_path)
+        self.root = Lane(self, "")
         self.waiting: deque[Draw] = deque(maxlen=MOST_IN_A_SCOPE)  # for the next step
         self.ids: deque[Draw] = deque(maxlen=MOST_IDS)
         self.hot_loops: deque[HotLoop] = deque(maxlen=16)

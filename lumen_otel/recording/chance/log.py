@@ -68,8 +68,12 @@ class ChanceLog:
         # What was drawn before the first run goes with every run, since any may be replayed alone.
         self._start_up: list[Draw] = [] if parents is None else parents._start_up_so_far()
         self._has_start_up: set[str] = set()  # the latest runs
-        self.has_draws = bool(self._start_up)
+        self.has_counted = self._is_named = False
         self.is_for_a_test = False  # so the process has no other runs whose values are to be kept from a reader
+
+    @property
+    def has_draws(self) -> bool:
+        return self.has_counted or bool(self._start_up)
 
     @property
     def source(self) -> ChanceSource | None:
@@ -86,15 +90,19 @@ class ChanceLog:
 
     @property
     def process(self) -> Scope:
-        """Made late: a child of `multiprocessing` gets its name after the fork."""
         if self._process is None:
-            module = sys.modules.get("multiprocessing.process")
-            is_named = module is not None and hasattr(module, "parent_process") and module.parent_process()
-            name = module.current_process().name if module and is_named else ""
-            is_a_child = self._recorder.inherited is not None
             with self._lock:
-                self._process = self._process or Scope(None, name or (program_digest() if is_a_child else ""))
+                self._process = self._process or Scope(None)
+        if not self._is_named:
+            self._process.root.path, self._is_named = self._process_name(), self.has_counted
         return self._process
+
+    def _process_name(self) -> str:
+        """Asked until the first draw, since a child of `multiprocessing` gets its name after Lumen has started."""
+        this_process = getattr(sys.modules.get("multiprocessing"), "current_process", None)
+        if this_process is not None and (name := str(this_process().name)) != "MainProcess":
+            return name
+        return "" if self._recorder.inherited is None else program_digest()
 
     def owner_in(self, context: Context) -> Owner:
         if (unit := self._recorder.unit_in(context)) is not None:
@@ -142,7 +150,7 @@ class ChanceLog:
             (scope.waiting if draw.identifier is None else scope.ids).append(draw)
 
     def step_begins(self, parent: OpenSpan | None, context: Context) -> None:
-        scope = self._scope_of(self.owner_in(context)) if self.has_draws else None
+        scope = self._scope_of(self.owner_in(context)) if self.has_counted else None
         if scope is not None and records_io_under(parent):
             scope.left = MOST_IN_A_SCOPE
             lane = current_lane.get()
