@@ -54,7 +54,9 @@ def history(conversation, turn):
 
 class Server:
     def __init__(self):
-        self.sent = self.new = 0  # bytes: of all requests, and of the messages, texts and answers that were new
+        self.sent = self.new = (
+            0  # bytes: of all requests, and of the messages, texts, vectors and answers that were new
+        )
         self._client = openai.OpenAI(api_key="none", http_client=httpx2.Client(transport=httpx2.MockTransport(self)))
         self._reply = b""
 
@@ -70,9 +72,9 @@ class Server:
             self.new += MESSAGE_CHARS  # the text that stands in for the screenshot that was dropped
         self._post("/chat/completions", {"model": "gpt-4.1", "messages": messages}, {"choices": [choice]})
 
-    def embed(self, texts, *, is_query):
+    def embed(self, texts):
         vectors = [{"object": "embedding", "index": index, "embedding": VECTOR} for index in range(len(texts))]
-        self.new += len(json.dumps(texts)) + len(VECTOR) * is_query
+        self.new += len(json.dumps(texts)) + len(VECTOR) * len(texts)
         body = {"model": "text-embedding-3-small", "input": texts, "encoding_format": "base64"}
         self._post("/embeddings", body, {"data": vectors})
 
@@ -95,11 +97,11 @@ def soak(server, conversations, turns):
         conversation = generation * conversations + place
         with lumen_otel.trace("chat", user_id=conversation) as run:
             if number % 5 == 0:
-                server.embed([f"Question {number}?"], is_query=True)
+                server.embed([f"Question {number}?"])
             server.chat(conversation, turn, is_first=rounds == 0)
         if number % 500 == 0:
             with lumen_otel.trace("indexing"):
-                server.embed([text(-number - 1, part) for part in range(256)], is_query=False)
+                server.embed([text(-number - 1, part) for part in range(256)])
         peak = max(peak, resident_megabytes())
         if (number + 1) % (turns // 3) == 0:
             thirds.append(Third(peak, (time.process_time() - began) * 1000 / (turns // 3)))
