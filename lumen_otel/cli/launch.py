@@ -7,7 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from lumen_otel.cli.errors import CommandError, warn
 from lumen_otel.cli.reach import is_python, obstacle_in
@@ -17,6 +17,9 @@ from lumen_otel.distro import other_distros
 from lumen_otel.distro.launch_command import command_variable
 from lumen_otel.distro.site_hook import LAUNCHER_VARIABLE, STARTUP_DIRECTORY
 from lumen_otel.recording.program import COMMAND_VARIABLE
+
+if TYPE_CHECKING:
+    from subprocess import Popen
 
 # What one command's processes tell each other. A new command starts without them.
 RUN_VARIABLES = (
@@ -86,8 +89,14 @@ def warn_if_empty(environment: dict[str, str], settings: Settings) -> None:
         report_if_empty([settings.trace_dir], environment["LUMEN_RUN_ID"])
 
 
-def supervise(command: Sequence[str], environment: dict[str, str], descriptors: Sequence[int] = ()) -> int:
-    """Run the command on this terminal, and return its exit status as a shell would."""
+def supervise(
+    command: Sequence[str],
+    environment: dict[str, str],
+    descriptors: Sequence[int] = (),
+    *,
+    attend: Callable[[Popen[bytes]], None] | None = None,
+) -> int:
+    """Run the command on this terminal, and return its exit status as a shell would. `attend` runs beside it."""
     import shutil
     import subprocess
 
@@ -104,6 +113,12 @@ def supervise(command: Sequence[str], environment: dict[str, str], descriptors: 
 
             stack.enter_context(tied_to_this_process(child.pid))
             stack.enter_context(_handling(signal.SIGBREAK, lambda: None))
+        if attend is not None:
+            try:
+                attend(child)
+            except BaseException:
+                child.terminate()  # a server would outlive this process
+                raise
         status = child.wait()
     return 128 - status if status < 0 else status
 

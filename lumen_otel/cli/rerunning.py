@@ -12,6 +12,7 @@ import click
 from lumen_otel.analysis.run.resume_chain import newly_refused
 from lumen_otel.cli.errors import DIVERGED, USAGE, CommandError, checked_settings, warn
 from lumen_otel.cli.escaping import visible
+from lumen_otel.cli.handover import Handover, read_headers, without_secrets
 from lumen_otel.cli.launch import exit_with, recording_environment, supervise
 from lumen_otel.cli.reach import obstacle_in
 from lumen_otel.core.config import Settings
@@ -42,14 +43,30 @@ def matching_options(command: F) -> F:
     return tolerance_options(allow(command))
 
 
+def input_options(command: F) -> F:
+    header = click.option(
+        "--header",
+        "headers",
+        metavar="'NAME: VALUE'",
+        multiple=True,
+        help="Add this header to the recorded request. @FILE reads one from each line.",
+    )
+    no_input = click.option("--no-input", is_flag=True, help="Do not hand the app the recorded request or task.")
+    return header(no_input(command))
+
+
 def rerun(
     name: str,
     program: Sequence[str],
     trace_dir: str | None,
     ignore: Sequence[str],
     allow: Sequence[str],
+    *,
+    headers: Sequence[str],
+    no_input: bool,
     **choices: Any,
 ) -> NoReturn:
+    added_headers = read_headers(headers)
     settings = checked_settings(trace_dir=trace_dir)
     if obstacle := obstacle_in(program):
         effect = "does not load Lumen, so the program would" if obstacle.is_certain else "may not load Lumen, and"
@@ -63,14 +80,18 @@ def rerun(
     try:
         patterns = (*settings.replay_ignore, *ignore)
         choices.update(command=shell.join(program), named_trace_dir=trace_dir, allow=(*settings.replay_allow, *allow))
+        choices.update(hands_over=not no_input, no_input=no_input, headers=without_secrets(headers))
         script = Script(Plan(run=name, trace_dir=settings.trace_dir, ignore=patterns, **choices))
+        handover = Handover(script, program, added_headers, settings) if script.plan.hands_over else None
+        if headers and not (handover and handover.is_a_request):
+            raise click.UsageError("--header adds to a recorded request, and none is handed over here.")
         try:
             script.check_decided()
         except DecisionNeededError:
             check_not_resumed(script)
             raise
         environment = recording_environment(settings)
-        status, outcome = execute(script, environment, partial(supervise, program))
+        status, outcome = execute(script, environment, handover.launch if handover else partial(supervise, program))
     except DecisionNeededError as error:
         raise CommandError(*str(error).splitlines(), status=DIVERGED) from None
     except ReplayError as error:
@@ -78,6 +99,8 @@ def rerun(
     except OSError as error:
         raise CommandError(f"{error.filename or 'The replay'}: {error.strerror or error}") from None
     _report(script, outcome, settings, environment[ID_VARIABLE])
+    if handover is not None:
+        status = handover.report(has_diverged=outcome.divergence is not None)
     if status and outcome.kept_offline:
         warn(f"A library was kept from {', '.join(outcome.kept_offline)}. If the program needs that, use --allow.")
     exit_with(DIVERGED if outcome.divergence else status)

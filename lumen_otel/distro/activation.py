@@ -155,7 +155,7 @@ def activate(libraries: Collection[str], tracer_provider: TracerProvider | None 
             libraries = [*libraries, "langchain"]
         if PLAN_VARIABLE in os.environ:
             libraries = INTEGRATIONS
-            _watch_drivers()
+            _patch_for_replay()
         for name in libraries:
             if name not in _state.libraries:
                 _state.libraries[name] = Patches(name)
@@ -163,13 +163,15 @@ def activate(libraries: Collection[str], tracer_provider: TracerProvider | None 
                 instrument_stores(name, _state.libraries[name])
 
 
-def _watch_drivers() -> None:
-    """For a replay's seal. As one of the libraries, so that it ends with a `borrowed` block."""
+def _patch_for_replay() -> None:
+    """As one of the libraries, so that it ends with a `borrowed` block."""
     from lumen_otel.integrations.drivers import watch_drivers
+    from lumen_otel.integrations.handover.install import prepare_app
 
     if "drivers" not in _state.libraries:
         _state.libraries["drivers"] = Patches("a driver")
         watch_drivers(_state.libraries["drivers"])
+        prepare_app(_state.libraries["drivers"].beside())
 
 
 @contextmanager

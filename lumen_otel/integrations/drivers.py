@@ -69,6 +69,7 @@ def watch_drivers(patches: Patches) -> None:
             "AsyncConnection._get_connection_params": _before(_psycopg),
             "BaseConnection._start_query": _before(_open_psycopg),
         },
+        "psycopg_pool": {f"{kind}ConnectionPool.getconn": _before(_psycopg_pool) for kind in ("", "Async")},
         **{module: {path: _before(in_c[module])} for module, path in CONNECTS.items()},
         "grpc._channel": {
             f"_{shape}MultiCallable.{method}": _before(lambda rpc, *_: [_grpc_endpoint(rpc._target.decode())])
@@ -271,6 +272,13 @@ def _at(address: object) -> list[Effect]:
 def _psycopg(kind: Any, args: Any, kwargs: Any) -> Iterable[Effect]:
     parse = sys.modules["psycopg.conninfo"].conninfo_to_dict
     return _postgres(parse(*args, **kwargs))
+
+
+def _psycopg_pool(pool: Any, args: Any, kwargs: Any) -> Iterable[Effect]:
+    """It connects in a thread of its own, and its caller would wait for that in vain."""
+    if callable(pool.conninfo) or callable(pool.kwargs):
+        return []
+    return _psycopg(None, (pool.conninfo,), pool.kwargs or {})
 
 
 def _open_psycopg(connection: Any, args: Any, kwargs: Any) -> Iterable[Effect]:

@@ -40,7 +40,7 @@ def lumen_run(request: pytest.FixtureRequest) -> LumenRun:
         pytest.fail("The lumen_run fixture needs @pytest.mark.lumen on the test.", pytrace=False)
     from lumen_otel.pytest_plugin.run_view import LumenRun
 
-    return LumenRun(request.node.stash[_SESSION].steps_so_far)
+    return LumenRun(request.node.stash[_SESSION])
 
 
 def pytest_runtest_setup(item: pytest.Item) -> None:

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Mapping
 from functools import partial
+from typing import Any
 
 from lumen_otel.core.config import load_settings
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import STEP_KINDS
 from lumen_otel.distro.activation import borrowed
+from lumen_otel.pytest_plugin.sending import SentRequest, send_recorded_request
 from lumen_otel.pytest_plugin.session import IN_TEARDOWN, Session, Steps
 from lumen_otel.recording.program import PLAN_VARIABLE
 from lumen_otel.replay import messages
+from lumen_otel.replay.handover.comparison import ResponseMatcher
 from lumen_otel.replay.install import join_replay, placeholder_keys
 from lumen_otel.replay.outcome import ReplayOutcome
 from lumen_otel.replay.plan import Plan, ReplayError, SharedState
@@ -66,6 +70,10 @@ class Replaying(Session):
         for run in self._script.generations[0].runs:
             spans.update({s.span_id: s for s in run.steps if s.span_id not in servable and s.start_ns < latest_ns})
         return [span for span in spans.values() if span.kind in STEP_KINDS or span.is_gap], self._script.exchanges
+
+    def send(self, app: Any, headers: Mapping[str, str]) -> SentRequest:
+        matcher = ResponseMatcher(self._script, self._shared, load_settings())
+        return send_recorded_request(self._script, matcher, app, headers)
 
     def problem(self) -> str | None:
         return self._verdict(with_teardown=False)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import fsum
 from typing import Any
@@ -10,7 +10,8 @@ from typing import Any
 from lumen_otel.analysis.run.content import ContentReader
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Span
-from lumen_otel.pytest_plugin.session import Steps
+from lumen_otel.pytest_plugin.sending import SentRequest
+from lumen_otel.pytest_plugin.session import Session
 
 
 @dataclass(frozen=True)
@@ -29,12 +30,16 @@ class Step:
 class LumenRun:
     """The steps so far, in start order. Every value is the recording's, so a replay gives the same ones."""
 
-    def __init__(self, steps_so_far: Callable[[], Steps]) -> None:
-        self._steps_so_far = steps_so_far
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def send(self, app: Any, *, headers: Mapping[str, str] | None = None) -> SentRequest:
+        """Hand a WSGI or ASGI app the recording's request, with these headers added."""
+        return self._session.send(app, headers or {})
 
     @property
     def steps(self) -> list[Step]:
-        spans, exchanges = self._steps_so_far()
+        spans, exchanges = self._session.steps_so_far()
         reader = ContentReader(exchanges)
         in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
         return [_step(span, reader) for span in in_order if not span.is_gap]
@@ -54,7 +59,7 @@ class LumenRun:
     @property
     def total_cost_usd(self) -> float:
         """Raises ValueError if a cost is unknown: a bound on the rest would pass for the wrong reason."""
-        if gaps := [span for span in self._steps_so_far()[0] if span.is_gap]:
+        if gaps := [span for span in self._session.steps_so_far()[0] if span.is_gap]:
             raise ValueError(f"The cost is unknown, because Lumen could not record {gaps[0].title}.")
         steps = self.steps
         if unknown := [step.name for step in steps if step.cost_usd is None]:

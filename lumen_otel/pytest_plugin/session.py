@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -19,6 +20,9 @@ from lumen_otel.replay.gate import BrokenReplay
 from lumen_otel.replay.io_gate import IoGate
 from lumen_otel.replay.seal import Seal
 from lumen_otel.storage.journal.exchanges import Exchange
+
+if TYPE_CHECKING:
+    from lumen_otel.pytest_plugin.sending import SentRequest
 
 IN_TEARDOWN = "lumen.test.teardown"  # a detail of the spans that began after the test's body had ended
 
@@ -51,6 +55,9 @@ class Session(ABC):
 
     @abstractmethod
     def _conclude(self) -> str | None: ...
+
+    def send(self, app: Any, headers: Mapping[str, str]) -> SentRequest:
+        raise ValueError("lumen_run.send() needs an exported request, so add record=False to the test's marker.")
 
     def problem(self) -> str | None:
         """Why the test must fail now. Each reason is given once."""

@@ -57,7 +57,7 @@ class ReplayGate(Gate):
         self.matcher = Matcher(script, shared, settings)
         self._loose = LooseMatcher(self.matcher, shared)
         in_reach = (entry for entry in script.entries if entry.is_own or self.plan.is_whole_program)
-        expected = [entry for entry in in_reach if not entry.may_go_unseen]
+        expected = [one for one in in_reach if not one.may_go_unseen and one.run.trace_id not in script.other_units]
         self._order = ordering.FinishingOrder(expected)
         self._timeouts = TimeoutOrdering(expected, self._is_awaited)
         self._cache_misses = RecordedMisses((entry.span for entry in script.entries), script.origin.mask_key)

@@ -12,6 +12,7 @@ from lumen_otel.recording.program import PLACEHOLDER_KEY
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.replay.chance import RecordedChance
 from lumen_otel.replay.gate import BrokenReplay, ReplayGate
+from lumen_otel.replay.handover.progress import ProgressGate
 from lumen_otel.replay.io_gate import IoGate
 from lumen_otel.replay.plan import Notice, SharedState
 from lumen_otel.replay.script import Script
@@ -33,6 +34,8 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
         script = script or Script(shared.plan())
         steps, is_silent = ReplayGate(script, shared, settings), script.plan.mode == "replay"
         added = (steps, IoGate(steps, settings), Seal(steps), RecordedChance(steps))
+        if script.plan.hands_over:
+            added = (ProgressGate(shared), *added)
         shared.notify(Notice("joined"))
     except Exception as error:
         added = (BrokenReplay(message := f"A process of this replay cannot read the recording: {error}"),)

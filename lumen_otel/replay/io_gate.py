@@ -23,6 +23,7 @@ from lumen_otel.replay import messages
 from lumen_otel.replay.allow import Allowed, canonical_host
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.gate import ReplayGate
+from lumen_otel.replay.handover.progress import is_in_a_unit
 from lumen_otel.replay.io_script import IoEntry, io_entries, io_key, likeness_of
 from lumen_otel.replay.match.loose import LooseMatcher
 from lumen_otel.replay.match.matcher import Match, Matcher
@@ -128,12 +129,14 @@ class IoGate(Gate):
     def _claim_loosely(self, request: IoRequest, asked: RequestKey, recorded: list[IoEntry]) -> Match | None:
         """I/O cannot wait for another task, so an answer that went to an unlike request is given again to its own."""
         matcher = self._matcher
+        if matcher.is_handed_over and not is_in_a_unit():
+            return None
         if own := next((entry for entry in self._loose.given if matcher.is_like(entry, asked)), None):
             return Match(own, None)
         name = likeness_of(matcher.loose(matcher.name_of(request)))
 
         def candidates() -> list[IoEntry]:
-            untaken = (entry for entry in recorded if entry.span.span_id not in matcher.taken)
+            untaken = self._untaken(recorded)
             in_reach = (entry for entry in untaken if entry.is_own or self._steps.matcher.is_same_program)
             answered = [entry for entry in in_reach if entry.has_request and entry.use == "answer"]
             return [entry for entry in answered if likeness_of(matcher.loose(entry.span.name)) == name] or answered
@@ -159,6 +162,10 @@ class IoGate(Gate):
             if match := self._matcher.claim(as_recorded, lambda entry: entry.is_own):
                 return match._replace(tolerated=next(differences(match.entry.asked(), asked), None))
         return None
+
+    def _untaken(self, recorded: list[IoEntry]) -> list[IoEntry]:
+        untaken = set(self._matcher.untaken())
+        return [entry for entry in recorded if entry in untaken]
 
     def _is_allowed(self, request: IoRequest) -> bool:
         if request.host is not None:
@@ -197,8 +204,9 @@ class IoGate(Gate):
             return
         if all(entry.span.span_id in matcher.taken for entry in recorded):
             return
-        matcher.taken |= self._shared.claimed()
-        untaken = [entry for entry in recorded if entry.span.span_id not in matcher.taken and self._may_answer(entry)]
+        if is_pure and matcher.is_handed_over and not is_in_a_unit():
+            return  # one of the server's chores, which the seal keeps offline too
+        untaken = [entry for entry in self._untaken(recorded) if self._may_answer(entry)]
         for entry in untaken:
             if not entry.has_request and entry.use != "again":
                 self._stop_at(entry)

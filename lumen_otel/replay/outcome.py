@@ -32,6 +32,7 @@ class ReplayOutcome:
     differences: tuple[str, ...] = ()  # between a loose replay's requests and those whose answers they got
     token_exchanges: tuple[str, ...] = ()  # the requests that were given a placeholder
     skipped_indexing: bool = False
+    refused_beside: tuple[str, ...] = ()  # connections outside the request that was handed over
 
     @classmethod
     def of(cls, script: Script, shared: SharedState, *, has_finished: bool = True) -> ReplayOutcome:
@@ -47,6 +48,9 @@ class ReplayOutcome:
             if entry.is_required and entry.span.span_id not in claimed and (entry.is_own or entry.run.trace_id in begun)
         ]
         divergence = shared.divergence()
+        refused = shared.notices("refused")
+        if not (shared.is_handed_over() and shared.notices("unit")):  # so the program could not do without
+            divergence, refused = divergence or next(iter(refused), None), []
         if divergence is None and missed and has_finished:
             divergence = messages.never_asked(missed)
             if not shared.notices("joined"):
@@ -69,6 +73,7 @@ class ReplayOutcome:
             reported_differences(shared),
             tuple(dict.fromkeys(shared.notices("token"))),
             bool(shared.notices("unindexed")),
+            tuple(dict.fromkeys(text.partition("\n")[0] for text in refused)),
         )
 
     def what_ran(self) -> str | None:
@@ -83,6 +88,7 @@ class ReplayOutcome:
         lines = [f"Tolerated a difference in {text}" for text in self.tolerated[:_TOLERATED_SHOWN]]
         if (more := len(self.tolerated) - _TOLERATED_SHOWN) > 0:
             lines.append(f"Tolerated differences in {more} more steps. A strict replay refuses them.")
+        lines += [f"{text} The app went on without." for text in self.refused_beside[:_TOLERATED_SHOWN]]
         if self.differences:
             lines += [*self.differences, "Those got the recorded answers. For real, they might get others."]
         if self.skipped_indexing and self.divergence is not None:

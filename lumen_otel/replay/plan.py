@@ -36,6 +36,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     allow: tuple[str, ...] = ()  # hosts, commands and tools that run for real
     repeat_tools: bool = False  # a fork may do again a tool call that the recording finished
     accept_masked: bool = False  # live work may go on from placeholders
+    hands_over: bool = False  # the app is handed the run's request or task, if it has one
+    no_input: bool = False  # the user has asked for that not to be done
+    headers: tuple[str, ...] = ()  # the options that add to that request, without their secrets
     command: str = "CMD"  # as the user typed it, for the advice in messages
     named_trace_dir: str | None = None  # likewise
     is_whole_program: bool = True  # False inside `with replaying()`
@@ -68,6 +71,16 @@ class Notice(msgspec.Struct, frozen=True):
         "offline",
         "token",
         "unindexed",
+        # Of a request or a task that is handed over:
+        "launched",  # the command's pid
+        "bound",
+        "moved",  # from a port that was taken
+        "handed",
+        "unit",  # the app has begun on one, whoever sent it
+        "began",
+        "ended",
+        "refused",  # a connection outside it
+        "result",
     ]
     text: str = ""
 
@@ -104,12 +117,15 @@ class SharedState:
         turn = locks.holding(self.path / "lock", timeout=30) if sys.platform == "win32" else nullcontext()
         with turn, self._notices.open("ab", buffering=0) as file:
             file.write(msgspec.json.encode(Notice(notice.kind, text)) + b"\n")
-        if notice.kind == "diverged":
-            (self.path / "diverged").touch()
+        if notice.kind in ("diverged", "handed"):
+            (self.path / notice.kind).touch()
 
     def notices(self, kind: str) -> list[str]:
         whole_lines = self._notices.read_bytes().rpartition(b"\n")[0]
         return [one.text for one in msgspec.json.Decoder(Notice).decode_lines(whole_lines) if one.kind == kind]
+
+    def is_handed_over(self) -> bool:
+        return (self.path / "handed").exists()
 
     def divergence(self) -> str | None:
         return self.notices("diverged")[0] if (self.path / "diverged").exists() else None

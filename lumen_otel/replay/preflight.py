@@ -29,8 +29,10 @@ _EFFECTS_SHOWN = 3
 def obstacles(script: Script, reached: Entry | None = None) -> list[Obstacle]:
     """The process's other runs may never be asked for, so one of their steps counts when it is `reached`."""
     found = list(_gaps(script))
+    found += _of_input(script)
     for entry in script.remaining:
-        found += _of_step(script, entry, is_expected=entry.is_own or entry is reached)
+        if entry is reached or entry.run.trace_id not in script.other_units:
+            found += _of_step(script, entry, is_expected=entry.is_own or entry is reached)
     if dropped := _needed_vectors(script):
         found.append(_dropped_vectors(script, dropped))
     for lacking in unanswerable_io(script):
@@ -41,6 +43,14 @@ def obstacles(script: Script, reached: Entry | None = None) -> list[Obstacle]:
         found += repeated(script, [*_bound_to_repeat(script)], "would run again")
         found += [repeated_io(entry, "would be done again") for entry in _io_bound_to_repeat(script)]
     return found
+
+
+def _of_input(script: Script) -> Iterator[Obstacle]:
+    plan, given = script.plan, script.given
+    if given and given.masked_fields and plan.hands_over and plan.mode != "replay" and not plan.accept_masked:
+        parts = ", ".join(given.masked_fields)
+        text = f"{given.span.name} has masked values in its {parts}, so live work would go on from altered data."
+        yield Obstacle(text, [Way("send it yourself", ("--no-input",)), _ACCEPT_MASKED])
 
 
 def _of_step(script: Script, entry: Entry, *, is_expected: bool) -> Iterator[Obstacle]:

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from lumen_otel.analysis.export.lineage import Generation, generations
 from lumen_otel.analysis.run import replayable
+from lumen_otel.analysis.run.inputs import RecordedInput, inputs_of
 from lumen_otel.core.config import load_settings
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import STEP_KINDS, Run, Span, total_cost
@@ -26,6 +27,7 @@ from lumen_otel.sources.files.bundle import ExportedFile
 from lumen_otel.sources.open import is_url, open_run
 from lumen_otel.storage.journal.callees import WEBSOCKET, LangChainModel
 from lumen_otel.storage.journal.records import Received
+from lumen_otel.storage.requests.served import HTTP_API, TASK_API
 
 _NOT_RESUMABLE = {
     "running": "is still running.",
@@ -55,6 +57,10 @@ class Script:
         self.name = shell.quote(plan.run) if is_file else self.run.trace_id[:8]
         # For the program's processes, to which "last" or a relative path could mean something else.
         self.plan = replace(plan, run=os.path.abspath(plan.run) if is_file else self.run.trace_id)
+        own_runs = [run for run in self.generations[0].runs if run.trace_id in self.generations[0].own_ids]
+        self.given = next(filter(None, map(self._unit_of, own_runs)), None)  # a server's request, or a task
+        self.plan = replace(self.plan, hands_over=plan.hands_over and self.given is not None)
+        self.other_units = self._other_units() if self.plan.hands_over else set()
         self._named_source: str | None = None  # for the advice in messages
         if plan.source is not None and not is_file:
             location = plan.source if is_url(plan.source) else os.path.abspath(os.path.expanduser(plan.source))
@@ -99,6 +105,15 @@ class Script:
         if verb == "resume":  # which takes no --source
             return f"lumen import {shell.quote(source)}{option} && {words}{option}"
         return f"{words} --source {shell.quote(source)}{option}"
+
+    def _unit_of(self, run: Run) -> RecordedInput | None:
+        return next((given for given in inputs_of(run, self.exchanges) if given.api in (HTTP_API, TASK_API)), None)
+
+    def _other_units(self) -> set[str]:
+        """The runs of the server's other requests, which the one that is handed over has nothing to do with."""
+        own_ids = {trace_id for generation in self.generations for trace_id in generation.own_ids}
+        runs = (run for generation in self.generations for run in generation.runs)
+        return {run.trace_id for run in runs if run.trace_id not in own_ids and self._unit_of(run)}
 
     def _check_undamaged(self, runs: list[Run]) -> None:
         files = [name for run in (runs if self.plan.mode != "replay" else [self.run]) for name in run.segments]
@@ -205,7 +220,8 @@ class Script:
 
     def _check_has_content(self) -> None:
         for entry in self.remaining:
-            if entry.lack and not entry.may_go_unseen and (entry.is_own or self.plan.mode != "replay"):
+            is_needed = entry.is_own or (self.plan.mode != "replay" and entry.run.trace_id not in self.other_units)
+            if entry.lack and not entry.may_go_unseen and is_needed:
                 raise ReplayError(
                     f"Run {self.name} cannot be replayed. {entry.label}, {entry.span.title}, {entry.lack}"
                 )

@@ -21,6 +21,7 @@ from lumen_otel.recording.open_span import span_in
 from lumen_otel.recording.step_requests import IoRequest, RecordedResponse, StepRequest
 from lumen_otel.replay.allow import Allowed, canonical_host
 from lumen_otel.replay.gate import BrokenReplay, ReplayGate
+from lumen_otel.replay.handover.progress import is_in_a_unit
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.ways import command_line
 from lumen_otel.storage.journal.callees import STORE_FIELD
@@ -120,7 +121,11 @@ class Seal(Gate):
             return True
         # An asynchronous client connects in another task, whose stack no longer says who asked.
         if caller == "program" and (act is not None or _address(named) not in self._kept_offline):
-            self.refuse(named, act)
+            if not (self._plan.hands_over and effect.kind == "connection") or is_in_a_unit():
+                self.refuse(named, act)
+            # A server may well start without its database. If it does not, this is the divergence.
+            self._note(Notice("refused", self._explained(named, act)))
+            return False
         self._note(Notice("offline", named.target))
         return False
 
@@ -178,10 +183,7 @@ class Seal(Gate):
             return []
 
     def refuse(self, effect: Effect, act: str | None) -> NoReturn:
-        act = act or f"{'runs' if effect.kind == 'command' else 'connects to'} {effect.target}"
-        message = f"The program {act}, and the recording has no answer for that."
-        with contained("explaining a refusal"):
-            message = self._explanation(effect, act)
+        message = self._explained(effect, act)
         if effect.socket is not None and effect.socket.type == socket.SOCK_STREAM:
             effect.socket.close()  # whoever opened it does so only after an OSError
         try:
@@ -190,6 +192,12 @@ class Seal(Gate):
             gates = () if current.recorder is None else current.recorder.gates
             announce_refusal(gates, refusal, self._replay.script.run.trace_id, lambda: effect.target)
             raise
+
+    def _explained(self, effect: Effect, act: str | None) -> str:
+        act = act or f"{'runs' if effect.kind == 'command' else 'connects to'} {effect.target}"
+        with contained("explaining a refusal"):
+            return self._explanation(effect, act)
+        return f"The program {act}, and the recording has no answer for that."
 
     def _explanation(self, effect: Effect, act: str) -> str:
         frame = callers.programs_frame()
@@ -203,6 +211,8 @@ class Seal(Gate):
             marking = f'mark {function.partition(":")[2]} with @recorded, or set recorded_functions = ["{function}"]'
         is_recorded_anyway = effect.kind == "function" or (effect.host is not None and act.startswith("sends "))
         recording = "record again" if is_recorded_anyway else f"{marking}, and record again"
+        if self._plan.hands_over and not (is_recorded_anyway or is_in_a_unit()):
+            recording += ". If it only opens a connection for later, open that at its first use"
         return (
             f"{who} {act}. The recording has no answer for that, so it was refused.\n"
             f"To let it run for real: {self._allowing(effect)}\n"

@@ -83,6 +83,7 @@ def command_line(
         *([("--loose",)] if plan.loose and not as_fork else []),
         *([("--repeat-tools",)] if plan.repeat_tools else []),
         *([("--accept-masked",)] if plan.accept_masked else []),
+        *_of_the_input(script),
         *(("--ignore", pattern) for pattern in plan.ignore),
         *(("--allow", pattern) for pattern in plan.allow),
     ]
@@ -93,6 +94,8 @@ def command_line(
     added = [part for option in options for part in (option[:2], option[2:]) if part]
     if any(option[0] == "--live-from" for option in added):
         given = [option for option in given if option[0] not in ("--live-from", "--loose")]
+    if ("--no-input",) in added:
+        given = [option for option in given if option[0] != "--header"]
     words = [word for option in dict.fromkeys([*given, *added]) for word in option]
     return _with_program(script, "resume" if is_resume else "replay", words, variables)
 
@@ -101,7 +104,13 @@ def other_command(script: Script, verb: Literal["replay", "resume"], *words: str
     """For another kind of rerun. It matches as this one does, but what was allowed here would be repeated there."""
     matching = ["--strict"] * script.plan.strict
     matching += [word for pattern in script.plan.ignore for word in ("--ignore", pattern)]
+    matching += [word for option in _of_the_input(script) for word in option]
     return _with_program(script, verb, [*words, *matching], {}, run)
+
+
+def _of_the_input(script: Script) -> list[tuple[str, ...]]:
+    plan = script.plan
+    return [("--no-input",)] if plan.no_input else [("--header", header) for header in plan.headers]
 
 
 def _with_program(

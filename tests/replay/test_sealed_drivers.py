@@ -1,32 +1,20 @@
 """In a replay no driver reaches a real server, and a debugger still works."""
 
 import json
-import os
 import shutil
-import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
 
 from tests.limits.redis_server import running_redis
-from tests.support.processes import eventually, on_path, serving
-from tests.support.servers import unused_port
+from tests.support.postgres import running_postgres
+from tests.support.processes import on_path
 
 
 @pytest.fixture
 def postgres():
-    initdb, port = Path(on_path("initdb")), unused_port()
-    with tempfile.TemporaryDirectory() as folder:
-        options = {"cwd": folder, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        if os.getuid() == 0:  # as which it refuses to run
-            shutil.chown(folder, "nobody")
-            options["user"] = "nobody"
-        subprocess.run([initdb, "--no-sync", "--no-locale", "-A", "trust", "-U", "shop", "data"], check=True, **options)
-        command = [initdb.with_name("postgres"), "-D", "data", "-F", "-h", "127.0.0.1", "-p", str(port), "-k", ""]
-        with serving(command, port, **options):
-            eventually(lambda: "ready" in Path(folder, "data/postmaster.pid").read_text().split(), "PostgreSQL")
-            yield f"postgresql://shop@127.0.0.1:{port}/postgres"
+    with running_postgres() as url:
+        yield url
 
 
 def test_no_driver_reaches_its_server_unless_it_is_allowed(environment, programs, postgres, tmp_path):

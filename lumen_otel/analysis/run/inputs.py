@@ -20,6 +20,12 @@ class RecordedInput(NamedTuple):
     fields: dict[str, bytes]  # encoded values, masked
     response: Received | None  # what the program made of it
 
+    @property
+    def masked_fields(self) -> list[str]:
+        """For people, who know a body as that in whichever form it is stored."""
+        masked = (name for name, value in self.fields.items() if b"[masked:" in value)
+        return ["body" if name in ("json", "form", "text") else name for name in masked]
+
 
 class RecordedCommand(NamedTuple):
     words: list[str]

@@ -17,7 +17,7 @@ from lumen_otel.cli.output.run_view import write_heading
 from lumen_otel.cli.output.step_view import write_turn
 from lumen_otel.cli.output.terminal import Terminal
 from lumen_otel.cli.reading import check_step, format_option, source_option, trace_dir_option
-from lumen_otel.cli.rerunning import matching_options, rerun
+from lumen_otel.cli.rerunning import input_options, matching_options, rerun
 from lumen_otel.core.model.run import Run
 
 
@@ -30,6 +30,7 @@ from lumen_otel.core.model.run import Run
 @click.option("--accept-masked", is_flag=True, help="With --live-from: go on with placeholders for masked values.")
 @click.option("--loose", is_flag=True, help="Give the recorded answers in order, though the requests differ.")
 @matching_options
+@input_options
 @trace_dir_option
 @source_option
 @format_option()
@@ -44,6 +45,8 @@ def command(
     strict: bool,
     ignore: tuple[str, ...],
     allow: tuple[str, ...],
+    headers: tuple[str, ...],
+    no_input: bool,
     trace_dir: str | None,
     location: str | None,
     output_format: str,
@@ -52,6 +55,9 @@ def command(
 
     A replay needs no key and no network, and costs nothing. If the program asks for anything that the recording
     cannot answer, the replay names it and exits with status 3.
+
+    If the run is a server's request or a Celery task, CMD is that server or worker. It is handed the recorded one and
+    then stopped, and the response is printed. If that is not the recorded response, the status is 3 too.
 
     RUN is a trace id, a unique prefix of one, "last", or an exported file.
     """
@@ -68,6 +74,8 @@ def command(
             trace_dir,
             ignore,
             allow,
+            headers=headers,
+            no_input=no_input,
             mode="replay" if live_from is None else "fork",
             live_from=live_from,
             repeat_tools=repeat_tools,
@@ -76,7 +84,7 @@ def command(
             loose=loose,
             source=location,
         )
-    if live_from is not None or strict or loose or ignore or allow:
+    if live_from is not None or strict or loose or ignore or allow or headers or no_input:
         raise click.UsageError("That option needs the program to run: lumen replay RUN -- CMD")
     with opened_run(name, trace_dir, location) as (source, run):
         if from_step is not None:

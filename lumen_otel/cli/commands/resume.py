@@ -7,7 +7,7 @@ import click
 from lumen_otel.cli.errors import USAGE, CommandError
 from lumen_otel.cli.named_run import opened_run, suggested_commands
 from lumen_otel.cli.reading import trace_dir_option
-from lumen_otel.cli.rerunning import matching_options, rerun
+from lumen_otel.cli.rerunning import input_options, matching_options, rerun
 
 
 def _results(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -32,6 +32,7 @@ def _results(context: click.Context, option: click.Parameter, given: tuple[str, 
 )
 @click.option("--accept-masked", is_flag=True, help="Go on with placeholders in place of masked values.")
 @matching_options
+@input_options
 @trace_dir_option
 def command(
     name: str,
@@ -42,6 +43,8 @@ def command(
     strict: bool,
     ignore: tuple[str, ...],
     allow: tuple[str, ...],
+    headers: tuple[str, ...],
+    no_input: bool,
     trace_dir: str | None,
 ) -> None:
     """Continue a run that crashed, failed or was stopped by a limit, without paying twice.
@@ -59,6 +62,8 @@ def command(
         trace_dir,
         ignore,
         allow,
+        headers=headers,
+        no_input=no_input,
         mode="resume",
         retry_steps=retry_steps,
         step_results=step_results,

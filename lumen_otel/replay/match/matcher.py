@@ -67,7 +67,30 @@ class Matcher:
 
     @property
     def is_same_program(self) -> bool:
-        return self._script.plan.is_whole_program and self._script.origin.program == program_digest()
+        """Whether it is expected to go through all of the process's runs again."""
+        is_same = self._script.plan.is_whole_program and self._script.origin.program == program_digest()
+        return is_same and not self.is_handed_over
+
+    @property
+    def is_handed_over(self) -> bool:
+        return self._script.plan.hands_over and self._shared.is_handed_over()
+
+    def _is_in_reach(self, entry: Entry) -> bool:
+        """Each of a server's requests has its own copy of the start-up's I/O."""
+        if entry.run.trace_id not in self._script.other_units:
+            return True
+        return names.IO_AT_STARTUP not in entry.span.details and not self.is_handed_over
+
+    @cached_property
+    def _for_every_process(self) -> set[str]:
+        """A server's workers and its reloader each go through its start-up, whose steps are in a run of their own."""
+        script = self._script
+        return {
+            entry.span.span_id
+            for entry in script.entries
+            if names.IO_AT_STARTUP in entry.span.details
+            or (script.plan.hands_over and not entry.is_own and entry.run.trace_id not in script.other_units)
+        }
 
     @property
     def entries(self) -> list[Entry]:
@@ -220,7 +243,7 @@ class Matcher:
         waiting = self._index(way).get(way.key(asked), deque())
         while waiting and waiting[0].span.span_id in self.taken:
             waiting.popleft()
-        return (entry for entry in waiting if entry.span.span_id not in self.taken)
+        return (entry for entry in waiting if entry.span.span_id not in self.taken and self._is_in_reach(entry))
 
     def given_away(self, asked: RequestKey) -> Entry | None:
         """The recorded step that is exactly this one, if its answer went to a step that only looked like it."""
@@ -229,13 +252,13 @@ class Matcher:
 
     def take(self, entry: Entry) -> bool:
         span_id = entry.span.span_id
-        is_free = span_id not in self.taken and self._shared.claim(span_id)
+        is_free = span_id not in self.taken and (self._shared.claim(span_id) or span_id in self._for_every_process)
         self.taken.add(span_id)
         return is_free
 
     def untaken(self) -> list[Entry]:
-        self.taken |= self._shared.claimed()
-        return [entry for entry in self.entries if entry.span.span_id not in self.taken]
+        self.taken |= self._shared.claimed() - self._for_every_process
+        return [entry for entry in self.entries if entry.span.span_id not in self.taken and self._is_in_reach(entry)]
 
     def nearest(self, asked: RequestKey, candidates: list[Entry]) -> tuple[Entry, Difference] | None:
         """Of the steps that were due next, in any run or branch, the one most like the request."""
