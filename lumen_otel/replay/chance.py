@@ -75,7 +75,7 @@ class RecordedChance(ChanceSource):
         """Whether the program goes through all its runs again."""
         has_others = len(self._newest_ids) > 1
         is_all_expected = self._plan.owns_every_run or self._steps.matcher.is_same_program
-        return has_others and is_all_expected
+        return has_others and is_all_expected and not self._plan.hands_over
 
     def _read(self, run: Run, is_own: bool) -> _RecordedRun:
         inputs = inputs_of(run, self._script.exchanges)
