@@ -64,6 +64,8 @@ class Delivery:
             self._let_it_finish()
         if self.ending != "own_client" and command.poll() is None:
             self._stop()
+            for listener in self._tried:
+                listener.remove_socket()
 
     def _hand_over(self) -> Ending:
         began, has_reminded = time.monotonic(), False

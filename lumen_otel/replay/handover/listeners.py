@@ -34,6 +34,12 @@ class Listener(msgspec.Struct, frozen=True):
     def announce(self, shared: SharedState) -> None:
         shared.notify(Notice("bound", msgspec.json.encode(self).decode()))
 
+    def remove_socket(self) -> None:
+        """Once its server has stopped. The next replay would take what is left for a real server's."""
+        if self.port is None and not self.host.startswith("\0"):
+            with suppress(OSError):
+                os.remove(self.host)
+
     def connect(self, timeout: float) -> socket.socket:
         if self.port is not None:
             loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}

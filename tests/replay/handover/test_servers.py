@@ -84,6 +84,7 @@ def test_every_kind_of_server_is_handed_it_and_a_real_one_on_its_port_gets_nothi
             assert SAME in done.stderr and "refused" not in done.stderr, command
             assert (f"Port {real.server_port} is not free" in done.stderr) == ("plain" in command or "reuse" in command)
         assert real.requests == provider.requests == web_api.requests == []
+    assert not Path("app.sock").exists()
 
 
 def test_a_response_that_differs_is_shown_with_the_headers_that_were_left_out(run, lumen):
