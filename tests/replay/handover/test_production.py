@@ -67,7 +67,7 @@ def test_one_request_of_fifty_replays_elsewhere(
 
         with ThreadPoolExecutor(USERS) as users:
             responses = list(users.map(ask, range(USERS)))
-    runs = {run.inputs[0].name: run for run in recordings.runs}
+    runs = {span.name: run for run in recordings.runs for span in run.inputs if span.name.startswith("POST")}
     assert len({response["answer"] for response in responses}) == len(runs) == USERS
 
     for user in REPLAYED:
