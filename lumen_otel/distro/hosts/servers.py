@@ -161,4 +161,5 @@ def _serve_under_uwsgi(wrapped: Callable[..., Any], app: Any, args: Any, kwargs:
 
     if len(args) != 2 or "uwsgi.version" not in args[0]:  # a test client's
         return wrapped(*args, **kwargs)
+    fork.catch_up()  # a worker's first request may be the first that Python hears of the fork
     return serve_wsgi(wrapped, *args)

@@ -116,9 +116,9 @@ def test_each_request_is_a_run_even_one_that_kills_its_server(server, hosts, pro
         log.open("w") as output,
         serving(command, port, env=variables, stdout=output, stderr=subprocess.STDOUT, start_new_session=True) as host,
     ):
-        assert requests.get(f"http://127.0.0.1:{port}/health", timeout=PATIENCE_SECONDS).status_code == 404
         with ThreadPoolExecutor(2) as pool:
             assert [reply.text for reply in pool.map(send, (1, 2), ("ann", "bob"))] == ["Hello."] * 2
+        assert requests.get(f"http://127.0.0.1:{port}/health", timeout=PATIENCE_SECONDS).status_code == 404
         assert send(3, "unlucky").status_code == 500
         eventually(lambda: all(run.status != "running" for run in recordings.runs), "the requests to end")
         with pytest.raises(requests.ConnectionError):
