@@ -30,9 +30,11 @@ from lumen_otel.distro.hosts.served_request import request_name, route_of
 from lumen_otel.distro.hosts.wsgi import serve_wsgi
 from lumen_otel.recording import io_log, units
 from lumen_otel.recording.outside import admitted
+from tests.support.processes import eventually
 from tests.support.programs import LIGHT_PRELUDE
-from tests.support.replies import CLAUDE, GPT, GPT_COST, HELLO
+from tests.support.replies import CLAUDE, GPT, GPT_COST, HELLO, json_reply
 from tests.support.serving import call_asgi, call_wsgi, environ_of, start_wsgi, stored_request
+from tests.support.shop_api import Shop
 
 
 @lumen_otel.tool
@@ -359,6 +361,14 @@ def test_every_requests_run_has_the_start_up_within_a_bound(warms_up, instrument
         [*start_up, ("cy", False)],
     ]
     assert len({recordings.exchanges(run.io[0])[0].received.body for run in runs}) == 1
+
+
+def test_the_standard_librarys_server_gives_runs_too(telemetry, recordings):
+    with Shop() as server, admitted():
+        server.routes["/chat/7"] = lambda request: json_reply(think(), status=502)
+        httpx.post(server.url + "/chat/7")
+        eventually(lambda: [run.ending for run in recordings.runs] == ["failed with HTTP 502"], "the request to end")
+    assert summary(recordings) == [("POST /chat/*", "failed", 1)]
 
 
 def test_aiohttps_requests_are_runs_with_their_input(telemetry, recordings):

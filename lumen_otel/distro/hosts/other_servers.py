@@ -12,25 +12,31 @@ from lumen_otel.core.faults import contained
 from lumen_otel.distro.hosts.served_request import Body, Route, ServedRequest, header_list, request_name, route_of
 from lumen_otel.integrations.patching import Wrapper
 from lumen_otel.recording import current
-from lumen_otel.recording.io_log import IoLog
-from lumen_otel.recording.units import Unit, unit_in
+from lumen_otel.recording.io_log import IoLog, Place
+from lumen_otel.recording.units import unit_in
 
 if TYPE_CHECKING:
     from lumen_otel.integrations.http.served_content import Head
 
+_HANDLING_KEY = otel_context.create_key("lumen-http-handler")
 
-class _HandlerRequest(Unit):
+
+class _HandlerRequest(ServedRequest):
     """`http.server` leaves the socket to its handler, so neither the request nor the response is kept."""
 
     ends_start_up = False  # unless it makes a step: it may be a scrape of metrics, beside the real server
 
     def __init__(self, log: IoLog, handler: Any) -> None:
         super().__init__(log)
+        self.handler = handler
         self._request_line = (handler.command, handler.path)
 
     def name(self) -> str:
         method, target = self._request_line
         return request_name(method, unquote(target.partition("?")[0]))
+
+    def store_input(self, place: Place) -> None:
+        pass
 
 
 def _parse_request(wrapped: Callable[..., Any], handler: Any, args: Any, kwargs: Any) -> Any:
@@ -41,25 +47,29 @@ def _parse_request(wrapped: Callable[..., Any], handler: Any, args: Any, kwargs:
     return is_valid
 
 
-_HANDLING_KEY = otel_context.create_key("lumen-http-handler")
-
-
 def _handle_one_request(wrapped: Callable[..., Any], handler: Any, args: Any, kwargs: Any) -> Any:
-    outer = unit_in(otel_context.get_current())
     token = otel_context.attach(otel_context.set_value(_HANDLING_KEY, handler))
-    failure = None
     try:
         return wrapped(*args, **kwargs)
     except BaseException as error:
-        failure = error
+        if (request := _handlers_request(handler)) is not None:
+            request.failed(error)
         raise
     finally:
-        if (request := unit_in(otel_context.get_current())) is not None and request is not outer:
-            if failure is not None:
-                request.failed(failure)
+        if (request := _handlers_request(handler)) is not None:
             request.end()
-        failure = None
         otel_context.detach(token)
+
+
+def _send_status(wrapped: Callable[..., Any], handler: Any, args: Any, kwargs: Any) -> Any:
+    if args and isinstance(args[0], int) and (request := _handlers_request(handler)) is not None:
+        request.response_status = int(args[0])
+    return wrapped(*args, **kwargs)
+
+
+def _handlers_request(handler: object) -> _HandlerRequest | None:
+    request = unit_in(otel_context.get_current())
+    return request if isinstance(request, _HandlerRequest) and request.handler is handler else None
 
 
 class _AiohttpRequest(ServedRequest):
@@ -166,6 +176,7 @@ SEAMS: dict[str, dict[str, Wrapper]] = {
     "http.server": {
         "BaseHTTPRequestHandler.handle_one_request": _handle_one_request,
         "BaseHTTPRequestHandler.parse_request": _parse_request,
+        "BaseHTTPRequestHandler.send_response_only": _send_status,
     },
     "tornado.web": {"RequestHandler._execute": _execute_tornado, "RequestHandler.flush": _flush_tornado},
 }
