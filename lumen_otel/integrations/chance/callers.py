@@ -44,6 +44,6 @@ def caller_of(frame: FrameType | None) -> str | None:
 
 def _library(module: str) -> str | None:
     package = module.partition(".")[0]
-    if module.startswith("litellm.router_strategy"):  # it chooses the model
+    if module.startswith(("litellm.router", "litellm.rust_bridge.host.randomness")):  # it chooses the model
         return package
     return None if package in _FOR_THEMSELVES or package in sys.stdlib_module_names else package
