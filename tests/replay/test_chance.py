@@ -72,6 +72,9 @@ SOURCES = {
     "bits": lambda: [getrandbits(8), f"{getrandbits(128):032x}", random.randbytes(16).hex()],
     "letters": lambda: ["".join(random.choices(string.ascii_letters, k=9)), choice(string.ascii_letters)],
     "letter by letter": lambda: "-".join(choice(string.digits) for _ in range(12)),
+    "digits": lambda: [random.randint(0, 9) for _ in range(8)],
+    "short codes": lambda: ["".join(random.choices(string.ascii_uppercase, k=4)) + " and" for _ in range(3)],
+    "password": lambda: "".join(random.choices(string.ascii_letters * 3 + string.punctuation, k=16)),
     "instance": lambda: [random.Random().random(), random.Random().randint(1, 10**4)],
     "uuids": lambda: [str(uuid.uuid4()), str(uuid.uuid1()), str(Ticket().id), Job().id.hex],
     "short ids": lambda: [new_id(), f"ID{uuid4().hex[:6].upper()}", uuid4().hex[-4:], str(uuid4()).split("-")[1]],
@@ -245,6 +248,17 @@ def test_new_work_gets_fresh_ids(record, choices, kept):
     assert ids[2 : 2 + kept] == ids[:kept] and len(set(ids)) == 6 - kept
 
 
+def test_a_resume_goes_on_with_an_id_that_only_a_tools_result_showed(record):
+    def program(fails):
+        job = new_id()
+        save = tool(lambda part: f"saved {job}/{part}")
+        return [save(1), 1 / 0 if fails else save(2)], job
+
+    run, _ = record(lambda: program(True))
+    (saved, job), _ = rerun(run, lambda: program(False), mode="resume")
+    assert saved == [f"saved {job}/1", f"saved {job}/2"]
+
+
 def test_a_resume_can_itself_be_replayed(record):
     def program(steps):
         found = [use([new_id(), random.random()]) for _ in range(steps)]
@@ -258,14 +272,15 @@ def test_a_resume_can_itself_be_replayed(record):
 def test_a_secret_that_no_step_shows_is_not_stored(record):
     def program():
         token = uuid4()
-        use(f"A link was sent. Its reference is {token.hex[:6]}.")
+        use(f"The reference is {token.hex[:6]}.")
         made = [uuid4(), random.randint(10**5, 10**6), getrandbits(128), random.randbytes(16), temporary_name()]
         made += [
             "".join(random.choices(string.ascii_letters, k=20)),
             "".join(choice(string.ascii_letters) for _ in "123456"),
         ]
         made += ["".join(random.sample(string.ascii_letters, 12)), random.Random(secrets.randbits(64)).random()]
-        use("done")
+        made += [[random.randint(0, 9) for _ in range(6)], [choice([*string.ascii_letters]) for _ in range(6)]]
+        use("finished")
         return token, made
 
     _, (token, _) = record(program)
@@ -280,7 +295,7 @@ def test_what_the_system_gave_is_neither_stored_nor_repeated(record):
         drawn.append(
             [secrets.token_hex(), secrets.randbelow(10**12), os.urandom(8), system.random(), system.getrandbits(64)]
         )
-        use("done")
+        use("finished")
 
     run, _ = record(program)
     rerun(run, program)

@@ -16,7 +16,7 @@ from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
 from types import FrameType, FunctionType, ModuleType
-from typing import Any, NamedTuple, TypeGuard
+from typing import Any, NamedTuple
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.system.own_code import is_programs_own
@@ -177,8 +177,8 @@ def _float_drawn(generator: random.Random, value: float, frame: FrameType) -> fl
         return value
     recorded = _as_float(drawing.recorded)
     value = value if recorded is None else recorded
-    if source == "choices" and method is not None and _is_an_alphabet(letters := method.f_locals.get("population")):
-        drawing.draw.character = letters[int(value * len(letters))] if method.f_locals["cum_weights"] is None else None
+    if source == "choices" and method is not None and (given := method.f_locals)["cum_weights"] is None:
+        drawing.draw.character = _character(given["population"], int(value * given["n"]))
     if drawing.may_store_from(generator):
         drawing.keep(value.hex())
     return value
@@ -219,14 +219,15 @@ def _integer_drawn(generator: random.Random, value: int, bound: int, frame: Fram
         return value
     given: Any = {} if method is None or source == "shuffle" else method.f_locals
     choices = given.get("seq") if source == "choice" else given.get("population")
-    identifier = None
     if given.get("counts") is not None:  # the value is no index of them
         choices = None
-    if _is_an_alphabet(choices):
-        drawing.draw.character = given.get("pool", choices)[value]
-    elif source == "randbytes" and bound >= _FEWEST_FOR_A_SECRET:
+    identifier, number = None, _number_given(source, given, choices, value)
+    if bound < _FEWEST_FOR_A_SECRET:
+        is_a_digit = bound == 10 and number == value
+        drawing.draw.character = str(value) if is_a_digit else _character(choices, value, given.get("pool"))
+    elif source == "randbytes":
         identifier = shown.some_bytes(hex(value), value.to_bytes(given["n"], "little"))
-    elif bound >= _FEWEST_FOR_A_SECRET and (number := _number_given(source, given, choices, value)) is not None:
+    elif number is not None:
         identifier = shown.number(hex(value), abs(number))
     drawing.keep(hex(value), identifier)
     return value
@@ -251,8 +252,12 @@ def _method_and_caller(frame: FrameType) -> tuple[FrameType | None, str | None]:
     return method, caller_of(outer)
 
 
-def _is_an_alphabet(choices: object) -> TypeGuard[str]:
-    return type(choices) is str and len(choices) >= _SMALLEST_ALPHABET
+def _character(choices: Any, at: int, still_unused: list[Any] | None = None) -> str | None:
+    """The chosen item, if the choices are an alphabet."""
+    if type(choices) not in (str, list, tuple) or len(choices) < _SMALLEST_ALPHABET:
+        return None
+    item = (still_unused or choices)[at]
+    return item if type(item) is str and len(item) == 1 else None
 
 
 def _as_float(stored: str | None) -> float | None:

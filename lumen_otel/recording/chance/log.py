@@ -23,7 +23,7 @@ from lumen_otel.recording.open_span import OpenSpan, Slot
 from lumen_otel.recording.program import program_digest
 from lumen_otel.recording.steps.io_call import parent_of_io, records_io_under
 from lumen_otel.recording.units import Unit
-from lumen_otel.storage.journal.records import Note, Received, Record, Start
+from lumen_otel.storage.journal.records import End, Note, Received, Record, Start
 from lumen_otel.storage.journal.writer import SentWithContent
 from lumen_otel.storage.requests.chance import CHANCE_API, Drawn, StoredDraw, Stream
 
@@ -166,7 +166,7 @@ class ChanceLog:
 
     def before_write(self, entries: Sequence[Record | SentWithContent]) -> None:
         parts: list[bytes] = []
-        start, span_id, trace_id = None, "", ""
+        start, answer, span_id, trace_id = None, None, "", ""
         for entry in entries:
             if type(entry) is SentWithContent:
                 if entry.record.api == CHANCE_API:
@@ -175,14 +175,17 @@ class ChanceLog:
                 span_id = entry.record.span_id
             elif type(entry) is Start:
                 start = entry
-            elif type(entry) is Note:
+            elif type(entry) is Received:
+                answer = entry
+            elif type(entry) is Note or type(entry) is End:
                 trace_id = entry.trace_id
         if span_id:
             self._before_request(span_id, start, parts)
-        elif type(last := entries[-1]) is Received and last.span_id not in self._recorder.open_spans:
-            scope = self._by_run.get(trace_id)  # it is the program's own response
-            if scope is not None and scope.place is not None:
-                self._before_content(scope, scope.place, [last.body or b"", *map(str.encode, last.headers.values())])
+        elif answer is not None and (answer is entries[-1] or answer.status is None):  # the program's own, or a tool's
+            scope = self._by_run.get(trace_id) or self.process
+            if scope.place is not None and scope.place.trace_id == trace_id:
+                parts = [answer.body or b"", *map(str.encode, answer.headers.values())]
+                self._before_content(scope, scope.place, parts, is_a_unit=scope is not self.process)
 
     def _before_request(self, span_id: str, start: Start | None, parts: list[bytes]) -> None:
         recorder = self._recorder
@@ -195,11 +198,12 @@ class ChanceLog:
         place = Place(destination, start.trace_id, start.parent_id or span_id, start.labels)
         owner = self.owner_in(otel_context.get_current())
         scope, _ = self.lane_of(owner)
+        scope.place = place
         if owner is not None:
-            scope.place, self._by_run[place.trace_id] = place, scope
+            self._by_run[place.trace_id] = scope
         self._before_content(scope, place, parts, is_a_unit=isinstance(owner, Unit))
 
-    def _before_content(self, scope: Scope, place: Place, parts: list[bytes], *, is_a_unit: bool = True) -> None:
+    def _before_content(self, scope: Scope, place: Place, parts: list[bytes], *, is_a_unit: bool) -> None:
         """A request gets no draw of the process's but from start-up: the others are no business of its own."""
         if not keeps_inputs(place):
             return
@@ -275,7 +279,7 @@ def _spell_tokens(scope: Scope) -> None:
         if len(token) >= shown.FEWEST_IN_A_TOKEN:
             spelling = [draw.character or "" for draw in token]
             for at, draw in enumerate(token):
-                draw.identifier, draw.character = shown.token_character(draw.value, spelling, at), None
+                draw.identifier, draw.character = shown.TokenCharacter(draw.value, spelling, at), None
             scope.ids.extend(token)
     if characters:
         scope.stop_waiting_for(draw for draw in characters if draw.identifier is not None)

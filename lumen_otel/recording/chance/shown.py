@@ -14,15 +14,18 @@ from lumen_otel.storage.requests.chance import UNKNOWN_DIGIT
 FEWEST_IN_A_TOKEN = 6
 _PIECE = 4  # characters, and the shortest id
 _SURE_LENGTH = 6  # a shorter match counts only as a whole word
+_LINE_BREAK = re.compile(rb"\\n(?<!\\\\n)")  # in JSON
+_WORD = re.compile("[0-9a-z]+")
 _HEX = re.compile(rf"[0-9a-f]{{{_PIECE},}}")
-_PUNCTUATION = b"-_, "
+_PUNCTUATION = b"-_,./:;|'\"\\ "
+_SEARCHES_FOR_ENCODINGS = 3  # they take longer, so an old id is looked for only by its digits
 
 
 class Content:
     """Masked, and in lower case."""
 
     def __init__(self, parts: Iterable[bytes]) -> None:
-        self._bytes = b"\n".join(parts).lower()
+        self._bytes = _LINE_BREAK.sub(b" ", b"\n".join(parts)).lower()
 
     @cached_property
     def text(self) -> str:
@@ -33,6 +36,10 @@ class Content:
         return self._bytes.translate(None, _PUNCTUATION).decode("latin-1")
 
     @cached_property
+    def words(self) -> set[str]:
+        return set(_WORD.findall(self.text))
+
+    @cached_property
     def hex_pieces(self) -> set[str]:
         return {run[at : at + _PIECE] for run in _HEX.findall(self.text) for at in range(len(run) - _PIECE + 1)}
 
@@ -40,9 +47,7 @@ class Content:
         """How many of the first or last digits it shows."""
         for count in range(len(digits), _PIECE - 1, -1):
             part = digits[-count:] if from_the_end else digits[:count]
-            if part in self.bare and (
-                count >= _SURE_LENGTH or re.search(rf"(?<![0-9a-z]){part}(?![0-9a-z])", self.text)
-            ):
+            if part in (self.bare if count >= _SURE_LENGTH else self.words):
                 return count
         return 0
 
@@ -60,7 +65,7 @@ class Spelled:
         self._spellings = [one.encode().lower().translate(None, _PUNCTUATION).decode("latin-1") for one in spellings]
 
     def shown_in(self, content: Content) -> str | None:
-        return self._value if any(one in content.bare for one in self._spellings) else None
+        return self._value if any(one and one in content.bare for one in self._spellings) else None
 
 
 def number(value: str, shown: int) -> Identifier:
@@ -71,9 +76,20 @@ def some_bytes(value: str, shown: bytes) -> Identifier:
     return Spelled(value, (shown[:4].hex(), *(encoded[:8] for encoded, _ in _encodings(shown[:6]))))
 
 
-def token_character(value: str, characters: Sequence[str], at: int) -> Identifier:
-    starts = range(max(at - _PIECE + 1, 0), min(at, len(characters) - _PIECE) + 1)
-    return Spelled(value, ("".join(characters[start : start + _PIECE]) for start in starts))
+class TokenCharacter:
+    """Shown if it is with enough of those that were drawn around it."""
+
+    def __init__(self, value: str, characters: Sequence[str], at: int) -> None:
+        def stretches(length: int) -> list[str]:
+            starts = range(max(at - length + 1, 0), min(at, len(characters) - length) + 1)
+            return ["".join(characters[start : start + length]).lower() for start in starts]
+
+        self._value = value
+        self._anywhere = Spelled(value, stretches(_SURE_LENGTH))
+        self._words = [word for length in range(_PIECE, _SURE_LENGTH) for word in stretches(length)]
+
+    def shown_in(self, content: Content) -> str | None:
+        return self._anywhere.shown_in(content) if content.words.isdisjoint(self._words) else self._value
 
 
 class TemporaryName:
@@ -95,6 +111,7 @@ class Uuid:
 
     def __init__(self, number: int, *, may_be_encoded: bool) -> None:
         self._number, self._may_be_encoded = number, may_be_encoded
+        self._searches = 0
         self._known: set[int] = set()
         self._last_decimals = 0
 
@@ -106,8 +123,8 @@ class Uuid:
 
     def shown_in(self, content: Content) -> str | None:
         digits, decimal, pieces, encodings = self._spellings
-        first = 0
-        for encoded, bits in encodings:
+        first, self._searches = 0, self._searches + 1
+        for encoded, bits in encodings if self._searches <= _SEARCHES_FOR_ENCODINGS or self._known else ():
             if encoded[:_SURE_LENGTH] in content.text:
                 count = max(count for count in range(len(encoded) + 1) if encoded[:count] in content.text)
                 first = max(first, -(-count * bits // 4))

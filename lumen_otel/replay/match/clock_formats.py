@@ -38,6 +38,7 @@ _DATE_OR_TIME = re.compile(
     re.IGNORECASE,
 )
 _MOST_MINUTES = 24 * 60
+_MINUTES_IN_ANY_ZONE = 5  # in half an hour, every time of day would be the present somewhere
 _OFFSETS = range(-12 * 60, 14 * 60 + 1, 30)
 
 
@@ -75,7 +76,7 @@ def _moments(*, in_any_zone: bool) -> Iterator[datetime]:
     zones = [None, *(timezone(timedelta(minutes=minutes)) for minutes in (_OFFSETS if in_any_zone else (0,)))]
     latest = int(time.time() // 60)
     for minute in range(latest, max(int(earliest_reading() // 60), latest - _MOST_MINUTES) - 1, -1):
-        for zone in zones:
+        for zone in zones if latest - minute <= _MINUTES_IN_ANY_ZONE else (None, timezone.utc):
             yield datetime.fromtimestamp(minute * 60, zone)
 
 
