@@ -26,6 +26,9 @@ TEXTS = [
     ),
     *(("", piece) for piece in ['{"a":', "data:", "4111 1111 1111 1111 ", "-----BEGIN PRIVATE " + "KEY-----\n"]),
     *((start, piece) for start in ["sk-", "password=", 'token="', "a://b:", "a@"] for piece in ["a", " ", "{", "a."]),
+    *(("", piece) for piece in ["token=a1&", "secrets:\n", "pass ", "pw='", "<key>", "curl -u ", "login(", "echo a|"]),
+    *(("", piece) for piece in ["cookie:a=b;", "kind: Secret\ndata:\n", ":5432:a", "$2a$10$", "name: PASSWORD\n"]),
+    *(("password", piece) for piece in [" ", "\n", "\\", "aB3", '":"']),
     ("Authorization:", " "),
     ('"', "\\u0031"),
 ]

@@ -38,7 +38,7 @@ class PromptMasker:
 
     def _as_code(self, text: str, file_name: str) -> str:
         pieces, done = [], 0
-        for start, end in secrets_in(text, file_name):
+        for start, end, _ in secrets_in(text, file_name):
             pieces += [text[done:start], json.loads(self._redactor.conceal(json.dumps(text[start:end]).encode()))]
             done = end
         return "".join(pieces) + text[done:]

@@ -57,7 +57,8 @@ class _IoMatcher(Matcher):
         return stored_name(self._masker, request.name)
 
     def key_of_io(self, request: IoRequest) -> RequestKey:
-        return io_key(request.api, self.target_of(request), stored_fields(self._masker, request.fields))
+        masked = io_key(request.api, self.target_of(request), stored_fields(self._masker, request.fields))
+        return self._as_recorded(masked, masked._replace(fields=dict(request.fields)))
 
 
 class IoGate(Gate):

@@ -57,7 +57,8 @@ class PersonalMask:
 
     def __init__(self, bundle: ExportBundle) -> None:
         executions, key = bundle.manifest.executions, os.urandom(32)
-        applied = set(PRESETS).intersection(*(execution.mask_presets for execution in executions)) - {"pii"}
+        # An earlier release may have missed credentials that are found now.
+        applied = {"financial"}.intersection(*(execution.mask_presets for execution in executions))
         self._bundle = bundle
         self._binary = {span_id for span_id, found in bundle.recorded.exchanges.items() if any(map(_is_binary, found))}
         self._masker = SpanMasker(set(PRESETS) - applied, {}, lambda: key)

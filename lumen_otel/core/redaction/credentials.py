@@ -1,82 +1,134 @@
-"""Find keys and tokens by their shape."""
+"""Find credentials by the syntax around them: in headers, URLs, command lines and key files."""
 
 from __future__ import annotations
 
 import base64
 import binascii
 import re
-import string
-from functools import cache
+from collections.abc import Callable
 
+from lumen_otel.core.redaction import values
 from lumen_otel.core.redaction.placeholders import SECRET, Span
-
-_WORD_CHARACTERS = (string.ascii_letters + string.digits + "_-").encode()
-_WORDS = bytes(ord("w") if byte in _WORD_CHARACTERS else ord(" ") for byte in range(256))
-_LONG_WORD = b" " + b"w" * 19
+from lumen_otel.core.redaction.syntax import MARGIN, NEXT_LINE, QUOTE
 
 # Of a signed URL, as S3, Cloud Storage, CloudFront and Azure write it.
 SIGNATURE_NAME = r"[?&;](?:(?:[Xx]-(?:[Aa]mz|[Gg]oog)-)?[Ss]ignature|sig)="
 SIGNATURE = r"[\w%+/=~-]{20,}"
-_KEY_SHAPES = (
-    # OpenAI, Anthropic, OpenRouter, DeepSeek, Langfuse, Cerebras; not "sk-learn-for-beginners"
-    r"c?sk-(?=[\w-]*?(?:[0-9A-Z]|[a-z]{16}))[\w-]{17,}",
-    r"(?:AKIA|ASIA)[A-Z0-9]{16}(?![\w+])",
-    r"(?:ABSKQmVkcm9ja0FQSUtleS|bedrock-api-key-)[A-Za-z0-9+/]{40,}={0,2}",
-    r"AIza[\w-]{35}(?![\w+-])",
-    r"GOCSPX-[\w-]{24,}",
-    r"(?<=\bya29\.)[\w.-]{20,}(?<!\.)",
-    r"(?<=\bSG\.)[\w-]{22}\.[\w-]{43}",
-    r"gh[pousr]_[A-Za-z0-9]{30,}",
-    r"github_pat_\w{40,}",
-    r"glpat-[\w-]{20,}",
-    r"(?:xox[abeoprs]|xapp)-\d[A-Za-z0-9-]{12,}",
-    r"[sr]k_(?:live|test|prod)_[A-Za-z0-9]{16,}",
-    r"whsec_[A-Za-z0-9+/=]{24,}",
-    r"(?:gsk_|xai-|hf_|r8_|pplx-|npm_|sk_|sbp_|shpat_|dop_v1_|tvly-(?:dev-|prod-)?)[A-Za-z0-9]{30,}",
-    r"(?:nvapi-|pypi-AgE|tgp_v1_|pcsk_|lsv2_(?:pt|sk)_)[\w-]{30,}",
-    r"fw_[A-Za-z0-9]{22,}",
-    r"dapi[0-9a-f]{32}\b",
-    r"eyJ[\w-]{10,}\.[\w-]{2,}\.[\w-]*(?:\.[\w-]+\.[\w-]+)?",  # JWT
+
+KUBERNETES_SECRET = r'"kind\\*": ?\\*"Secret\\*"'
+
+_OTHER_PARAMETER = r"=(?:(?<=[?&]code=)|(?<=[?&]appid=)|(?<=[?&;]sessionid=)|(?<=[?&]sid=))([\w%=-]{24,})"
+_USER = r"""[^\s:/?#@"'<>\0]{0,200}"""
+_URL_PASSWORDS = (
+    rf"""://{_USER}:([^\s/?#"<>\0]{{1,4096}})@[\w\[$]""",
+    # These belong escaped, and often are not.
+    rf"""://{_USER}:(?!\d+[?#])([^\s/"<>\0]{{1,128}})@[\w.-]+(?![^\s:/"'\\,])""",
+    rf"""://(?<!http://)(?<!https://){_USER}:(?!\d+[/?])([^\s"<>\0]{{1,128}})@[\w.-]+(?![^\s:/"'\\,])""",
+)
+_TOKEN_AS_USER = r"://(?<!ssh://)([\w-]{20,200})(?::x-oauth-basic|:)?@\w"
+_ORACLE_PASSWORD = r"""jdbc:oracle:\w+:\w+/([^\s"'\0]{1,128})@"""
+_GO_PASSWORD = r"""\w:([^\s"'\0]{1,128})@(?:tcp|unix)\($"""
+_WEBHOOK_TOKEN = (
+    r"hooks\.slack\.com/(?:services|workflows|triggers)/T\w+/\w+/(?:\d+/)?(\w{20,})"
+    r"|/api/webhooks/\d+/([\w-]{40,})|/IncomingWebhook/(\w{32})"
+)
+_PGPASS = (
+    r":(?:\d{4,5}|\*):(?:[A-Za-z_][\w-]{0,62}|\*):(?:[A-Za-z_][\w.@-]{0,62}|\*):([^\s\":\0]{6,128}?)\\*(?![^\s\"])"
+)
+_PASSWORD_HASH = r"\$(?:2[aby]\$\d\d|apr1|[156y]|argon2id?)\$[\w./$=,+]{20,}"
+
+_ARGUMENT = rf"""(?:{QUOTE}([^\s"'\0]{{4,128}}?){QUOTE}|(?!(?<= )-)([^\s"'`\0]{{4,128}}?)\\*(?![^\s"'`]))"""
+_SAME_COMMAND = r"(?:[^\n\v|;]|(?<=[\\ \r\v])[\n\v]){0,300}?"
+# To other programs these options mean something else.
+_PASSWORD_OPTIONS = {
+    "mysql": r"\w* (?:{}(?<= ))?-p",
+    "mariadb": r"[\w-]* (?:{}(?<= ))?-p",
+    "sshpass": " -p ?",
+    "mongo": r"\w* (?:{}(?<= ))?-p ",
+    "login": " (?:{}(?<= ))?-p ",
+    "redis-cli": " (?:{}(?<= ))?-a ",
+    "sqlcmd": " (?:{}(?<= ))?-P ?",
+    "zip": " (?:{}(?<= ))?-P ",
+    "htpasswd": r" -[a-zA-Z]*b[a-zA-Z]* \S+ \S+ ",
+    "smbclient": r" (?:{}(?<= ))?-U ?[^\s%]+%",
+    "http": r"s? (?:{}(?<= ))?-a [^\s:]+:",
+    "ConvertTo-SecureString": " (?:-String )?",
+    "ldap": r"\w+ (?:{}(?<= ))?-w ",
+    "curl": rf" (?:{{}}(?<= ))?(?:-[a-zA-Z]*u|--user|--proxy-user)[ =]?(?:{QUOTE})?[^\s:]*:",
+}
+# These take a password or a key by position.
+_CALLEES = (
+    *("auth", "auth=", "auth = ", "login", "credential", "credentials", "authentication", "getconnection", "mysqli"),
+    *("mysqli_connect", " pdo", "fernet", "jwt.sign", "jwt.verify", "jwt.encode", "jwt.decode"),
+)
+_LOGIN_CALL = r"\((?<=[hnlsitoye= ]\()(?:" + "|".join(rf"(?<={re.escape(name)}\()" for name in _CALLEES) + ")"
+_POSITIONAL = rf"""[(,] ?b?{QUOTE}((?![\w.+-]+@\w+\.)[^\s"'\0]{{6,128}}?){QUOTE}(?=[,)])"""
+_SQL_PASSWORD = (
+    r"""(?i:identified (?:with \w{1,40} )?by) \\*['"]([^\s'\0]{4,128}?)\\*['"](?![.,] )"""
+    r"|IDENTIFIED BY ([\w#$-]{6,128});"
+)
+_PIPED_PASSWORD = (
+    rf"""echo (?:-n )?(?:{QUOTE})?(?:\w+:)?([^\s"'\0]{{4,128}}?)(?:{QUOTE})? ?\| ?"""
+    r"(?:sudo -S|(?:sudo )?chpasswd|[^\n|]{0,200}?--(?:password-stdin|with-token))"
 )
 
-
-@cache
-def _key_pattern() -> re.Pattern[str]:
-    # In a URL, a key may follow the %3D or %20 that stands for = or a space.
-    return re.compile(rf"(?:(?<=%)[0-9A-Fa-f]{{2}})?[_-]{{0,2}}({'|'.join(_KEY_SHAPES)})", re.ASCII)
+_SCHEMES = re.compile(r"b(?:earer|asic) ")
+_SHORT_OPTIONS = re.compile(r"-(?<= -)(?:[paPwUA]|[a-zA-Z]{0,5}[ub]|-user|-proxy-user)")
 
 
 def find_credentials(text: str, lower: str, spans: list[Span]) -> None:
-    """Add to `spans`. `text` is ASCII and begins with a space."""
-    # A key starts a long word. Finding those first is many times quicker than searching with the pattern.
-    words = text.encode().translate(_WORDS)
-    at = words.find(_LONG_WORD)
-    while at >= 0:
-        key = _key_pattern().match(text, at + 1)
-        if key:
-            spans.append((key.start(1), key.end(), SECRET))
-        at = words.find(_LONG_WORD, key.end() if key else at + len(_LONG_WORD))
-
-    if "bearer " in lower:
-        for found in re.finditer(r"bearer +([\w.~+/-]{8,}(?<!\.)=*)", lower):
-            if _is_bearer_token(text[found.start(1) : found.end()]):
-                spans.append((found.start(1), found.end(), SECRET))
-    if "basic " in lower:
-        for found in re.finditer(r"basic +([a-z0-9+/]{6,}=*)", lower):
-            if _is_user_and_password(text[found.start(1) : found.end()]):
-                spans.append((found.start(1), found.end(), SECRET))
+    """Add to `spans`. `text` is ASCII and begins with a space. A test for one character costs next to nothing."""
+    if _SCHEMES.search(lower):
+        _find_authorizations(text, lower, spans)
     if "@" in text:
-        for found in re.finditer(r"://[^\s:/?#@\"'<>\0]*:([^\s/?#\"<>\0]+)@[\w\[]", text):
-            if not re.fullmatch(r"[$%{].*|\*+|\[.*\]|(?i:password|pass|pwd)", found[1]):
-                spans.append((found.start(1), found.end(1), SECRET))
-    if "sig=" in lower or "signature=" in lower:
-        for found in re.finditer(f"{SIGNATURE_NAME}({SIGNATURE})", text):
-            spans.append((found.start(1), found.end(), SECRET))
-    if "PRIVATE KEY" in text:
+        _find_in_addresses(text, spans)
+    if "=" in text and ("?" in text or "&" in text or ";" in text):
+        if "sig=" in lower or "signature=" in lower:
+            _add(f"{SIGNATURE_NAME}({SIGNATURE})", text, spans)
+        _add(_OTHER_PARAMETER, text, spans, values.looks_random)
+    if ("=" in text or "/" in text) and "ook" in lower:
+        _find_cookies(text, lower, spans)
+        if "hook" in text:
+            _add(_WEBHOOK_TOKEN, text, spans)
+    if "-" in text and _SHORT_OPTIONS.search(text):
+        _find_in_commands(text, spans)
+    if "V" in text and "PRIVATE KEY" in text:
         _find_private_keys(text, spans)
-    if "hooks.slack.com/" in text:
-        for found in re.finditer(r"hooks\.slack\.com/services/T\w+/B\w+/(\w{20,})", text):
+    if "(" in text:
+        _find_in_calls(text, lower, spans)
+    if "|" in text and "echo " in text:
+        _add(_PIPED_PASSWORD, text, spans, _is_given)
+    if "$" in text:
+        _add(_PASSWORD_HASH, text, spans)
+    if ("F" in text or "@" in text) and "identified " in lower:
+        _add(_SQL_PASSWORD, text, spans, _is_given)
+    if ("4" in text and "432:" in text) or ("*" in text and ":*:" in text):
+        _add(_PGPASS, text, spans, values.looks_like_a_password)
+    if "S" in text and "Secret" in text:
+        _find_kubernetes_data(text, spans)
+
+
+def _find_authorizations(text: str, lower: str, spans: list[Span]) -> None:
+    for found in re.finditer(r"bearer +([\w.~+/%|-]{8,}(?<![.|])=*)", lower):
+        if _is_bearer_token(text[found.start(1) : found.end()]):
             spans.append((found.start(1), found.end(), SECRET))
+    for found in re.finditer(r"basic +([a-z0-9+/]{6,}=*)", lower):
+        if _is_user_and_password(text[found.start(1) : found.end()]):
+            spans.append((found.start(1), found.end(), SECRET))
+
+
+def _add(pattern: str, text: str, spans: list[Span], is_secret: Callable[[str], bool] = bool) -> None:
+    """The secret is the last group that took part, or else the whole match."""
+    for found in re.finditer(pattern, text):
+        if is_secret(found[group := found.lastindex or 0]):
+            spans.append((*found.span(group), SECRET))
+
+
+def _is_given(password: str) -> bool:
+    return not (
+        values.is_stand_in(password)
+        or re.fullmatch(r"[$%{][\w{(].*[})]|\[.*\]|.|(?i:password|passwd|pass|pwd|token)", password)
+    )
 
 
 def _is_bearer_token(word: str) -> bool:
@@ -92,11 +144,82 @@ def _is_user_and_password(word: str) -> bool:
         return False
 
 
+def _find_in_addresses(text: str, spans: list[Span]) -> None:
+    if "://" in text:
+        for pattern in _URL_PASSWORDS:
+            _add(pattern, text, spans, _is_given)
+        _add(_TOKEN_AS_USER, text, spans, values.looks_random)
+    if "jdbc:oracle" in text:
+        _add(_ORACLE_PASSWORD, text, spans, _is_given)
+    for host in re.finditer(r"@(?:tcp|unix)\(", text):
+        found = re.compile(_GO_PASSWORD).search(text, max(0, host.start() - 130), host.end())
+        if found and _is_given(found[1]):
+            spans.append((*found.span(1), SECRET))
+
+
+def _find_cookies(text: str, lower: str, spans: list[Span]) -> None:
+    for header in re.finditer(
+        rf"cookie(?:{QUOTE})?\]?(?: ?[:=] ?| )(?:{QUOTE})?((?:[\w.-]+=[^\s;\"'\\]*(?:; ?)?)+)", lower
+    ):
+        for cookie in re.compile(r"=([^;\0]{16,})").finditer(text, *header.span(1)):
+            if values.looks_random(cookie[1]):
+                spans.append((*cookie.span(1), SECRET))
+
+
+def _find_in_commands(text: str, spans: list[Span]) -> None:
+    for program, option in _PASSWORD_OPTIONS.items():
+        if program in text:
+            before = option.replace("{}", _SAME_COMMAND)
+            _add(rf"{program}(?<!\w{program}){before}{_ARGUMENT}", text, spans, _is_given)
+
+
+def _find_in_calls(text: str, lower: str, spans: list[Span]) -> None:
+    for call in re.finditer(_LOGIN_CALL, lower):
+        arguments = re.compile(r"""(?:[^\n\v)]|(?<!["'])\)(?=\S{0,99}["'])){0,300}\)?""").match(text, call.end())
+        assert arguments is not None
+        for found in re.compile(_POSITIONAL).finditer(text, call.start(), arguments.end()):
+            may_be_a_user = found.start() == call.start() and not values.is_generated(found[1], shortest=32)
+            if not may_be_a_user and values.looks_like_a_password(found[1]) and _is_given(found[1]):
+                spans.append((*found.span(1), SECRET))
+
+
+def _find_kubernetes_data(text: str, spans: list[Span]) -> None:
+    """Every value of a Secret is one, whatever its name."""
+    if re.search(KUBERNETES_SECRET, text):
+        for data in re.finditer(r'"(?:data|stringData)\\*": ?\{[^{}]*', text):
+            spans += [
+                (*found.span(1), SECRET) for found in re.compile(r'": ?\\*"([^"\\\0]+)').finditer(text, *data.span())
+            ]
+    for document in (
+        re.finditer(r"(?s).+?(?:[\n\v][^\n\v]{0,200}?---[\r\n\v]|\Z)", text) if "kind: Secret" in text else ()
+    ):
+        if not re.search(r"kind: Secret\b", document[0]):
+            continue
+        for block in re.compile(r"(?<![a-z])(?:data|stringData):(?=[\r\n\v])").finditer(text, *document.span()):
+            at = block.end()
+            entry = re.compile(
+                rf"{NEXT_LINE}(?<=  )(?!(?:kind|type):)[\w.-]+: (?:{QUOTE})?([^\s\"'\\|>]{{4,}}|\0+)(?:{QUOTE})?"
+            )
+            while found := entry.match(text, at):
+                at = found.end()
+                if found[1][0] != "\0" and _is_given(found[1]):
+                    spans.append((*found.span(1), SECRET))
+
+
 def _find_private_keys(text: str, spans: list[Span]) -> None:
     header = re.compile(r"-----BEGIN [A-Z0-9 ]{0,20}PRIVATE KEY(?: BLOCK)?-----")
-    whole = re.compile(r"(?:[^-\"'\0]|-(?!----))*-----END [A-Z0-9 ]{0,30}-----")
-    cut_short = re.compile(r"(?:\s+[A-Za-z0-9+/=]{16,})+")
+    whole = re.compile(r"((?:[^-\0]|-(?!----[A-Z]))*)-----END [A-Z0-9 ]{0,30}-----")
+    cut_short = re.compile(rf"(?:(?:\s+|[\r\n\v]+{MARGIN}[ \t]*)[A-Za-z0-9+/=]{{16,}}(?![\w.:-]))+")
     for found in header.finditer(text):
-        body = whole.match(text, found.end()) or cut_short.match(text, found.end())
-        if body and re.search(r"[A-Za-z0-9+/]{16}", body[0]):
+        body = whole.match(text, found.end())
+        # Source code may split a key into strings, or have the two marks as constants with other code between them.
+        if body is None or not _is_key_material(body[1]):
+            body = cut_short.match(text, found.end())
+        if body:
             spans.append((found.start(), body.end(), SECRET))
+
+
+def _is_key_material(body: str) -> bool:
+    if not re.search(r"[\"']", body):
+        return re.search(r"[A-Za-z0-9+/]{16}", body) is not None
+    return 2 * sum(map(len, re.findall(r"[A-Za-z0-9+/]{40,}", body))) > len(body.replace(" ", ""))

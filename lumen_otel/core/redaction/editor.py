@@ -3,20 +3,62 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
-from lumen_otel.core.redaction.assignments import LONGEST_NAME, Secrecy, secrecy_of, secret_start
+from lumen_otel.core.redaction.credentials import KUBERNETES_SECRET
 from lumen_otel.core.redaction.json_text import Scalar, edits_in_source, scalars
+from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, describes, secrecy_of
 from lumen_otel.core.redaction.placeholders import PLACEHOLDER, SECRET, Edit, placeholder
 from lumen_otel.core.redaction.scanner import Scanner
+from lumen_otel.core.redaction.values import JUDGED_CHARS, looks_like_a_password, secret_start
 
 _DEEPEST_JSON_IN_STRINGS = 8  # anything deeper is masked as plain text
+_LABEL_KEYS = ("name", "key", "parameterkey")
 _ID_NAME = r"(?:^|_)(?i:ids?)$|[a-z](?:Id|ID)s?$"
 
 
 def _mentions_payment(text: str) -> bool:
     words = r"card|credit|debit|pay|billing|account|visa|amex|cv[cv]|expir|(?<![a-z])(?:pan|cc)(?![a-z]{3})"
     return re.search(words, text.lower()) is not None
+
+
+def _names(found: list[Scalar], text: str) -> Iterator[str]:
+    """What each scalar is the value of. That is its key, unless the key says as little as `value` does."""
+    has_logprobs = '"logprob' in text or '"logProb' in text
+    has_rows = '"$type":"entity"' in text  # each is known by its primary key
+    is_kubernetes_secret = re.search(KUBERNETES_SECRET, text) is not None
+    # As in {"name": "API_KEY", "value": ...}.
+    labels = {one.object_start: one.value for one in found if not one.is_key and one.under.lower() in _LABEL_KEYS}
+    for earlier, scalar in zip([None, *found], found, strict=False):
+        key = scalar.under.lower()
+        if scalar.is_key or (has_logprobs and key == "token") or (has_rows and key == "key"):
+            yield ""
+        elif earlier and _is_named_by(earlier, scalar, text):
+            yield earlier.value
+        elif key in ("value", "parametervalue"):
+            yield labels.get(scalar.object_start, scalar.within)
+        elif is_kubernetes_secret and scalar.within in ("data", "stringData"):
+            yield "secret"
+        elif _holds_secrets(scalar.within) and not describes(scalar.under):
+            yield max(scalar.under, "key", key=lambda name: secrecy_of(name[-LONGEST_NAME:]))
+        else:
+            yield scalar.under
+
+
+def _holds_secrets(name: str) -> bool:
+    """As in {"api_keys": {"weather": ...}}."""
+    return name.endswith(("s", "S")) and secrecy_of(name[-LONGEST_NAME:]) is not Secrecy.NONE
+
+
+def _is_named_by(earlier: Scalar, scalar: Scalar, text: str) -> bool:
+    """As in ["--api-key", ...], or a header as a pair."""
+    return (
+        not earlier.is_key
+        and len(earlier.value) <= LONGEST_NAME
+        and text[earlier.end : scalar.start].strip('" \n') == ","
+        and secrecy_of(earlier.value) >= Secrecy.UNLESS_A_WORD
+        and looks_like_a_password(scalar.value[:JUDGED_CHARS].rpartition(" ")[2])
+    )
 
 
 class Editor:
@@ -37,12 +79,12 @@ class Editor:
         edits: list[Edit] = []
         clean: set[str] = set()
         spares_ids = not _mentions_payment(f"{under} {text}")
-        for scalar in found:
+        for scalar, name in zip(found, _names(found, text), strict=True):
             if not scalar.is_string:
                 if (masked := self._number_edits(scalar)) and not (spares_ids and self._is_an_id(scalar)):
                     edits += masked
                 continue
-            inner = [] if scalar.is_key else self._named_edits(scalar.value, scalar.under)
+            inner = [] if scalar.is_key else self._named_edits(scalar.value, name)
             if not inner and scalar.value not in clean:
                 inner = self.text_edits(scalar.value, depth + 1)
             if inner:
@@ -76,7 +118,7 @@ class Editor:
 
     def _named_edits(self, value: str, name: str) -> list[Edit]:
         secrecy = self.secrecy(name)
-        start = None if secrecy is Secrecy.NONE else secret_start(value, secrecy)
+        start = None if secrecy is Secrecy.NONE else secret_start(value, name[-LONGEST_NAME:], secrecy)
         return [] if start is None else self._hide(value, start)
 
     def _hide(self, value: str, start: int = 0) -> list[Edit]:

@@ -8,11 +8,13 @@ from collections.abc import Mapping
 from typing import ClassVar
 from urllib.parse import quote
 
-from lumen_otel.core.redaction.assignments import LONGEST_NAME, Secrecy, secrecy_of, secret_start
+from lumen_otel.core.redaction.names import LONGEST_NAME, secrecy_of
+from lumen_otel.core.redaction.values import is_stand_in
 
 HIDDEN = "[masked:credential]"
 
 _OTHER_NAMES = r"(.*_)?(AUTH|COOKIE|CREDENTIALS?|PAT)"
+_LETTERS_AND_DIGITS = r"(?=.*\d)(?=.*[A-Za-z])\w[\w.~+/=!@#$%^*-]{15,}"
 
 
 class EnvironmentSecrets:
@@ -46,5 +48,5 @@ class EnvironmentSecrets:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    is_named_so = secrecy_of(name[-LONGEST_NAME:]) is not Secrecy.NONE or re.fullmatch(_OTHER_NAMES, name) is not None
-    return is_named_so and value.isascii() and secret_start(value, Secrecy.IF_RANDOM) == 0
+    is_named_so = secrecy_of(name[-LONGEST_NAME:]) or re.fullmatch(_OTHER_NAMES, name)
+    return bool(is_named_so and re.fullmatch(_LETTERS_AND_DIGITS, value, re.ASCII)) and not is_stand_in(value)

@@ -32,6 +32,8 @@ class Scalar(NamedTuple):
     is_string: bool
     is_key: bool
     under: str  # the key of this value, or of the array that holds it
+    within: str  # the key of the object that has that key
+    object_start: int  # where that object begins
 
 
 def flatten(text: str) -> str:
@@ -69,24 +71,27 @@ def scalars(text: str, under: str = "") -> list[Scalar] | None:
     """The scalars of a JSON text, which may be cut short; None if it is something else."""
     found: list[Scalar] = []
     outer_keys: list[str] = []
+    owners = [("", 0)]  # the key and start of each object that is open
     after_value = False
     for token in _token_pattern().finditer(text):
         string, mark = token["string"], token["mark"]
         if mark:
             if mark in "[{":
                 outer_keys.append(under)
+                owners.append((under, token.start()) if mark == "{" else owners[-1])
             elif mark != "," and outer_keys:
                 under = outer_keys.pop()
+                owners.pop()
             after_value = False
         elif after_value or token.lastgroup in (None, "bad_escape"):
             return None
         elif string is None:
-            found.append(Scalar(*token.span(), token[0], False, False, under))
+            found.append(Scalar(*token.span(), token[0], False, False, under, *owners[-1]))
             after_value = True
         else:
             value = _decode(f'"{string}"') if "\\" in string else string
             after_value = token["colon"] is None
-            found.append(Scalar(*token.span("string"), value, True, not after_value, under))
+            found.append(Scalar(*token.span("string"), value, True, not after_value, under, *owners[-1]))
             if not after_value:
                 under = value
     return found

@@ -31,3 +31,14 @@ def apply_edits(text: str, edits: Iterable[Edit]) -> str:
         pieces += (text[done:start], replacement)
         done = end
     return "".join(pieces) + text[done:] if pieces else text
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """In order, and without overlaps."""
+    joined: list[Span] = []
+    for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1], span[2] == SECRET)):
+        if joined and start < joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]), joined[-1][2])
+        else:
+            joined.append((start, end, label))
+    return joined

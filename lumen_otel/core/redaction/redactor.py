@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from lumen_otel.core.dialects.streams.pieces import delta_pieces
-from lumen_otel.core.redaction.assignments import Secrecy
 from lumen_otel.core.redaction.editor import Editor
 from lumen_otel.core.redaction.fragments import logprob_fragments, mask_fragments
+from lumen_otel.core.redaction.names import Secrecy
 from lumen_otel.core.redaction.placeholders import Edit, apply_edits
 from lumen_otel.core.redaction.scanner import Scanner
 from lumen_otel.core.redaction.shrinking import without_boilerplate

@@ -11,7 +11,8 @@ from lumen_otel.core.redaction.credentials import find_credentials
 from lumen_otel.core.redaction.financial import find_financial
 from lumen_otel.core.redaction.json_text import flatten
 from lumen_otel.core.redaction.personal import find_personal
-from lumen_otel.core.redaction.placeholders import PLACEHOLDER, SECRET, Span, apply_edits
+from lumen_otel.core.redaction.placeholders import PLACEHOLDER, SECRET, Span, apply_edits, merged
+from lumen_otel.core.redaction.shapes import find_keys
 from lumen_otel.core.redaction.shrinking import with_base64_shortened
 
 _PRESET_RULES = {
@@ -74,7 +75,7 @@ class Scanner:
             found = self._all_spans(text)
             if not found:
                 break
-            spans = _merged(spans + found)
+            spans = merged(spans + found)
             text = apply_edits(text, [(start, end, _HIDDEN * (end - start)) for start, end, _ in spans])
         return spans
 
@@ -96,9 +97,12 @@ class Scanner:
     def _preset_spans(self, text: str, *, in_json: bool) -> list[Span]:
         """Spans in a view of `text` that is ASCII and one character longer, with a space at the front."""
         if not text.isascii():
-            text = text.replace("\xa0", " ").replace("\u202f", " ").encode("ascii", "replace").decode()
+            text = (
+                text.replace("\xa0", " ").replace("\u202f", " ").replace("→", "\t")
+            )  # the last follows a line's number
+            text = text.encode("ascii", "replace").decode()
         if "\\" in text:  # an escape in source code or a repr ends a word, too
-            text = text.replace("\\n", "\v\v").replace("\\r", "\v\v").replace("\\t", "\v\v")
+            text = re.sub(r"\\\\{0,7}[nrt]", _as_white_space, text)
             if "[" in text:
                 text = _without_colours(text, r"\\(?:x1b|u001b|033|e)")
         if "\x1b" in text:
@@ -107,6 +111,7 @@ class Scanner:
         spans: list[Span] = []
         if self.credentials:
             lower = text.lower()
+            find_keys(text, spans)
             find_credentials(text, lower, spans)
             find_assignments(text, lower, spans, in_json=in_json)
         if self._financial:
@@ -114,6 +119,10 @@ class Scanner:
         if self._personal:
             find_personal(text, spans)
         return spans
+
+
+def _as_white_space(escape: re.Match[str]) -> str:
+    return ("\t" if escape[0].endswith("t") else "\v") * len(escape[0])
 
 
 def _without_colours(text: str, escape: str) -> str:
@@ -124,13 +133,3 @@ def _without_colours(text: str, escape: str) -> str:
 def _is_dummy(value: str) -> bool:
     shortest = 12 if value.isalpha() or value.isdigit() else 8
     return len(value) < shortest or len(set(value)) < 5 or (len(value) < 64 and bool(re.fullmatch(_DUMMY_KEY, value)))
-
-
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
-    for start, end, label in sorted(spans, key=lambda span: (span[0], -span[1], span[2] == SECRET)):
-        if merged and start < merged[-1][1]:
-            merged[-1] = (merged[-1][0], max(end, merged[-1][1]), merged[-1][2])
-        else:
-            merged.append((start, end, label))
-    return merged

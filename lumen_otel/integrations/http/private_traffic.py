@@ -11,8 +11,8 @@ from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from urllib.parse import parse_qsl, unquote, urlencode
 
-from lumen_otel.core.redaction.assignments import LONGEST_NAME, Secrecy, secrecy_of
 from lumen_otel.core.redaction.environment import HIDDEN
+from lumen_otel.core.redaction.names import LONGEST_NAME, is_credential_name
 
 _METADATA_HOSTS = (
     r"169\.254\.[\d.]+",
@@ -145,7 +145,7 @@ def is_credential(name: bytes, value: bytes) -> bool:
 
 
 def is_credential_parameter(name: str, value: str) -> bool:
-    if re.fullmatch(_CREDENTIAL_PARAMETER, name) or secrecy_of(name[-LONGEST_NAME:]) is Secrecy.ALWAYS:
+    if re.fullmatch(_CREDENTIAL_PARAMETER, name) or is_credential_name(name[-LONGEST_NAME:]):
         return True
     # These also name a row or a country.
     return name in ("key", "code") and re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w.~+/=-]{20,}", value) is not None

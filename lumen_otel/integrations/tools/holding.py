@@ -11,6 +11,8 @@ from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
+from lumen_otel.core.model.values import to_json
+from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, secrecy_of
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.frameworks.agent_spans import hold as hold_refusal
 from lumen_otel.integrations.patching import Patches
@@ -48,7 +50,10 @@ class FunctionCall(ToolCall):
 
     def _is_secret(self, field: dict[str, Any]) -> bool:
         ((name, value),) = field.items()
-        return type(value) is str and self.span.destination.masker.is_secret_attribute(str(name))
+        if type(value) is not str or secrecy_of(str(name)[-LONGEST_NAME:]) <= Secrecy.IF_RANDOM:
+            return False
+        encoded = to_json(value)
+        return self.span.destination.masker.named_value(str(name), encoded) is not encoded
 
     def restore_shared_state(self, changes: list[Any], stop: Callable[[str], NoReturn]) -> None:
         if self.state is not None:

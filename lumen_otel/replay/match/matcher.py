@@ -22,6 +22,7 @@ from lumen_otel.replay.canonical_request import canonical_request
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.match.incidental import Incidental
 from lumen_otel.replay.match.objects import holds_objects, reconciled, reconciled_value
+from lumen_otel.replay.match.recorded_masks import RecordedMasks, has_masks
 from lumen_otel.replay.match.tolerance import Tolerance
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.script import Script
@@ -53,6 +54,7 @@ class Matcher:
         self._masker = Masker(origin.mask_presets, patterns, lambda: origin.mask_key or b"unknown")
         for variable in key_variables():
             self._masker.add_secret(os.environ.get(variable, ""))
+        self._masks = RecordedMasks(self._masker, origin.mask_key)
         has_key = origin.mask_key is not None
         self._exact = normaliser((), has_mask_key=has_key)
         self.loose = normaliser((*plan.ignore, *(() if plan.strict else VOLATILE)), has_mask_key=has_key)
@@ -61,6 +63,7 @@ class Matcher:
         # Labels still tell apart two users who ask alike.
         self._ways = [MatchRule(None), MatchRule(self._exact), MatchRule(self._exact, compares_labels=False), loosely]
         self._incidental = Incidental(self.loose, script.recorded_paths, is_strict=plan.strict)
+        self._asked = cache(lambda entry: entry.asked())
         self.likeness = cache(lambda entry: self._ways[-1].key(entry.asked()))  # equal for steps that ask alike
         self._tolerated: dict[bytes, Entry] = {}  # by what each really asked
         self._indexes: dict[MatchRule, dict[bytes, deque[Entry]]] = {}
@@ -103,14 +106,34 @@ class Matcher:
     def key_of(self, request: StepRequest) -> RequestKey:
         masker = self._masker
         if isinstance(request, ToolRequest):
-            return RequestKey.of_tool(masker.name(request.name), masker.named_values(request.encoded_arguments))
+            name, arguments = masker.name(request.name), request.encoded_arguments
+            masked = RequestKey.of_tool(name, masker.named_values(arguments))
+            return self._as_recorded(masked, RequestKey.of_tool(name, arguments))
         attempt, body = request.attempt, request.attempt.request
         known_fields = attempt.target.endpoint.dialect.known_fields
         if not ONCE_UNKNOWN.isdisjoint(body.fields):
             known_fields -= self._stored_as_hashes
         fields = masker.fields(body.fields, known_fields)
         history = masker.history(body.history)
-        return RequestKey.of_model(attempt.target.callee, fields, body.history_field, history, attempt.digest)
+        masked = RequestKey.of_model(attempt.target.callee, fields, body.history_field, history, attempt.digest)
+        return self._as_recorded(masked, masked._replace(fields={**masked.fields, **body.fields}, history=body.history))
+
+    def _as_recorded(self, masked: RequestKey, unmasked: RequestKey) -> RequestKey:
+        """With the masks of the step that it repeats, if that was recorded under other rules than today's."""
+        candidates = self._with_masks if masked == unmasked else self.entries
+        with self._lock:
+            if not candidates or next(self._waiting(self._ways[-1], masked), None):
+                return masked
+        # One that is taken counts too: it may be tried again, or be what a resume must not do twice.
+        for entry in sorted(candidates, key=lambda entry: entry.span.span_id in self.taken):
+            restated = self._masks.restated(recorded := self._asked(entry), masked, unmasked)
+            if restated and not any(self.differences(recorded, restated)):
+                return restated
+        return masked
+
+    @cached_property
+    def _with_masks(self) -> list[Entry]:
+        return [entry for entry in self.entries if has_masks(self._asked(entry))]
 
     @cached_property
     def _stored_as_hashes(self) -> set[str]:
@@ -123,12 +146,17 @@ class Matcher:
         return {name for name, values in strings.items() if values and all(map(PLACEHOLDER.fullmatch, values))}
 
     def is_same_name(self, recorded: str | None, live: str) -> bool:
-        return bool(self._exact(recorded) == self._exact(self._masker.name(live)))
+        return recorded == live or bool(self._exact(recorded) == self._exact(self._masker.name(live)))
 
     def is_same_value(self, recorded: bytes, live: bytes) -> bool:
         """Whether two encoded values differ only in what is tolerated."""
+        masked = self._masker.value(live)
+        forms = dict.fromkeys((masked, self._masks.part(recorded, masked, live)))
+        return any(self._is_same_masked_value(recorded, form) for form in forms)
+
+    def _is_same_masked_value(self, recorded: bytes, live: bytes) -> bool:
         loosely = MatchRule(self.loose)
-        live, _ = reconciled_value(recorded, self._masker.value(live))
+        live, _ = reconciled_value(recorded, live)
         live = self._incidental.part(recorded, live)
         then, now = (RequestKey("", {"": side}, None, ()) for side in (recorded, live))
         return loosely.key(then) == loosely.key(now) and self._tolerance.allows(then, now)

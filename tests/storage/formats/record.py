@@ -11,7 +11,7 @@ import lumen_otel
 from lumen_otel.cli import main
 from lumen_otel.core.config import load_settings
 from lumen_otel.limits.ledger.open import open_ledger
-from tests.storage.formats import agent, kova, late, outside
+from tests.storage.formats import agent, kova, late, masked, outside
 from tests.support import replies
 from tests.support.servers import Provider
 
@@ -51,6 +51,7 @@ def record(sample):
         (sample / "run.html").write_bytes(page)
         late.record(sample, provider)
         outside.record(sample, provider)
+        masked.record(sample, provider)
         os.chdir(sample)
     kova.record(sample)
 

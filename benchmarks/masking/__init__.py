@@ -1,0 +1,1 @@
+"""Measure the secrets that masking misses, and what it masks by mistake."""
