@@ -79,14 +79,13 @@ class EarlierSpend:
     def add(self) -> None:
         """Quick when there is nothing to add. Raises OSError if the directory cannot be read and written."""
         self._layout.mask_key()  # which names the directory
-        if self._is_added():
+        if self._is_current(self._read_until()):
             return
         with ExitStack() as stack:
             with suppress(TimeoutError):
                 stack.enter_context(locks.holding(self._layout.journal / "budget.reading", _LOCK_WAIT_SECONDS))
-            if self._is_added():
+            if self._is_current(read_until := self._read_until()):
                 return
-            read_until = self._read_until()
             until_us = max(now_ns() // 1000, *read_until)
             write_marker(self._layout, self._settings, until_us)  # first, so that a call during the reading removes it
             calls = self._calls(min(read_until))
@@ -99,13 +98,19 @@ class EarlierSpend:
         if not self._scopes:
             return {}
         read_until = [self._noted(self._until_key(scope)) for scope in self._scopes]
-        calls, until_us = self._calls(min(read_until)), now_ns() // 1000
+        if self._is_current(read_until):
+            return {}
+        try:
+            calls, until_us = self._calls(min(read_until)), now_ns() // 1000
+        except OSError as error:
+            report_unread(error)
+            return {}
         entries = (entry for scope in self._scopes for entry in self._changes(scope, calls, until_us)[2])
         return {entry.key: entry.spent for entry in entries if entry.key.startswith(self._period)}
 
-    def _is_added(self) -> bool:
+    def _is_current(self, read_until: list[int]) -> bool:
         marked = marked_until(self._layout, self._settings)
-        return marked is not None and min(self._read_until()) >= marked
+        return marked is not None and min(read_until) >= marked
 
     def _read_until(self) -> list[int]:
         """For each scope. Adding nothing is how to read single accounts without a search of the store."""

@@ -150,7 +150,7 @@ def test_the_runs_are_not_read_again_while_every_process_has_the_budget(limited,
     monkeypatch.setattr(reservations, "CATCH_UP_SECONDS", 0)
     limited(budget_usd=2)
     spend(2)
-    assert stored() == 3
+    assert (stored(), shown()) == (3, {None: 3})
 
 
 def test_a_ledger_that_was_deleted_starts_again_from_the_recorded_spend(limited, recordings):
