@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
 from msgspec.structs import replace
 
@@ -15,12 +15,27 @@ from lumen_otel.replay.outcome import ReplayOutcome
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.resume_lock import sole_right_to_resume
 from lumen_otel.replay.script import Script
+from lumen_otel.replay.trial.result import TrialResult, result_of
 
 # Runs the command with this environment and these inherited descriptors. Returns its status as a shell would.
 Launch = Callable[[dict[str, str], list[int]], int]
 
 
 def execute(script: Script, environment: dict[str, str], launch: Launch) -> tuple[int, ReplayOutcome]:
+    with staged(script, environment) as (shared, environment, held):
+        status = launch(environment, held)
+        return status, ReplayOutcome.of(script, shared, has_finished=status < 128)  # else a signal cut it short
+
+
+def try_run(script: Script, environment: dict[str, str], launch: Launch) -> TrialResult:
+    """One re-run of a trial. Many may go at once."""
+    with staged(script, environment) as (shared, environment, held):
+        return result_of(script, shared, launch(environment, held))
+
+
+@contextmanager
+def staged(script: Script, environment: dict[str, str]) -> Iterator[tuple[SharedState, dict[str, str], list[int]]]:
+    """Gives the directory that the processes share, and what to launch them with."""
     with ExitStack() as stack:
         shared = SharedState(stack.enter_context(tempfile.TemporaryDirectory(prefix="lumen-replay-")))
         held: list[int] = []
@@ -34,5 +49,4 @@ def execute(script: Script, environment: dict[str, str], launch: Launch) -> tupl
         environment[CLOCK_VARIABLE] = new_clock(not_before_ns=script.generations[0].last_seen_ns)
         if script.run.lead.kind == "process":
             environment[NAME_VARIABLE] = script.run.agent_id
-        status = launch(environment, held)
-        return status, ReplayOutcome.of(script, shared, has_finished=status < 128)  # else a signal cut it short
+        yield shared, environment, held

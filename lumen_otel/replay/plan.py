@@ -22,11 +22,23 @@ class DecisionNeededError(ReplayError):
     """Only the user can say what should happen to a step."""
 
 
+class TrialOptions(msgspec.Struct, frozen=True, kw_only=True):
+    """What all the re-runs of one trial have in common."""
+
+    id: str  # names the trial's account in the ledger, and is noted on each of its runs
+    max_cost_usd: float | None = None  # for the whole trial. None: no live call is made.
+    all_live: bool = False  # no model call is answered from the recording, as for a repeat or a control
+    model: str | None = None  # takes the place of the model in the program's requests
+    other_runs: tuple[str, ...] = ()  # full trace ids, whose recordings may answer a read-only tool
+    offline: bool = False  # a read-only tool never runs for real
+
+
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
     run: str  # a full trace id, or the absolute path of an exported file
     trace_dir: str
     source: str | None = None  # where the run is, if not in the trace directory
-    mode: Literal["replay", "fork", "resume"] = "replay"
+    mode: Literal["replay", "fork", "resume", "trial"] = "replay"
+    trial: TrialOptions | None = None  # in that mode
     live_from: int | None = None
     retry_steps: tuple[str, ...] = ()  # "4", or for another run of the same process "7f3a:4"
     step_results: dict[str, str] = {}  # JSON text
@@ -46,6 +58,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     owns_every_run: bool = False  # a test must repeat all the runs in its recording
 
     def __post_init__(self) -> None:
+        if (self.mode == "trial") != (self.trial is not None):
+            raise ReplayError("A trial needs its options, and no other mode takes them.")
         if self.loose and self.mode != "replay":
             raise ReplayError("--loose is for a pure replay: real work must not go on from another request's answer.")
         for pattern in self.ignore:
@@ -58,6 +72,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 class Notice(msgspec.Struct, frozen=True):
     kind: Literal[
         "joined",
+        "trial",
         "tolerated",
         "differed",
         "masked",
