@@ -11,7 +11,7 @@ from typing import Any
 from opentelemetry import trace as otel_trace
 from opentelemetry.context import Context
 
-from lumen_otel.core.system.event_loops import place_here as place_here
+from lumen_otel.core.system.event_loops import place_here
 from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.tools.agreement import agree, resemble

@@ -13,11 +13,12 @@ from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, secrecy_of
+from lumen_otel.core.system.event_loops import place_here
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.frameworks.agent_spans import hold as hold_refusal
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.tools.agreement import returns_text
-from lumen_otel.integrations.tools.due import DueCall, place_here
+from lumen_otel.integrations.tools.due import DueCall
 from lumen_otel.integrations.tools.finder import fields_of
 from lumen_otel.integrations.tools.kept_state import KeptState, is_a_context
 from lumen_otel.integrations.tools.trampoline import Chooser, Trampoline, detach_all, trampoline_of
