@@ -2,6 +2,7 @@
 
 import pytest
 
+from lumen_otel.core.model.run import SIDE_KINDS
 from tests.limits.redis_server import running_redis
 from tests.support.processes import on_path
 from tests.support.programs import PRELUDE
@@ -68,7 +69,7 @@ def test_greenlets_and_subprocesses_record_into_the_run_that_started_them(run, p
     runs = recordings.runs
     assert {run.agent_id: len(run.steps) for run in runs} == {"agent": 5, **dict.fromkeys("abcdefgh", 2), "parent": 0}
     assert [run.status for run in runs] == ["completed"] * 10
-    assert [span.name for span in runs[-1].spans if span.kind != "io"] == ["parent", "child"]
+    assert [span.name for span in runs[-1].spans if span.kind not in SIDE_KINDS] == ["parent", "child"]
     assert exported(collector) == recorded(recordings)
     assert b"gen_ai.client" in meters.received_bytes
 
@@ -108,7 +109,9 @@ def test_tls_real_threads_and_a_fork_in_the_middle_of_an_export_work(run, collec
     spans = [
         span.span_id.hex() for run in recordings.runs for span in collector.spans if span.trace_id.hex() == run.trace_id
     ]
-    assert sorted(spans) == sorted(span.span_id for run in recordings.runs for span in run.spans)
+    assert sorted(spans) == sorted(
+        span.span_id for run in recordings.runs for span in run.spans if span.kind != "input"
+    )
 
 
 BUDGET = """
