@@ -19,6 +19,7 @@ from lumen_otel.storage.journal.segments import lift_tombstones, put_back, runs_
 from lumen_otel.storage.journal.tombstones import sole_deleter, write_tombstones
 from lumen_otel.storage.layout import OPEN, SEALED, Layout, sync_folder, writer_of
 from lumen_otel.storage.sizes import JournalSize
+from lumen_otel.storage.trials import TrialFiles
 
 _RESUME_MARKS = "[0-9a-f]" * 32 + ".resumed"
 _OTHER_DELETER_SECONDS = 10
@@ -73,6 +74,7 @@ def remove_runs(
         _remove_resume_marks(layout)
         clear_marks_of(layout, trace_ids)
         JobFiles(layout).forget(trace_ids)
+        TrialFiles(layout).forget(trace_ids)
         _remove_leftovers(layout)
         JournalSize(layout).tally.discard()
         sync_folder(layout.root)
