@@ -15,6 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial, wraps
+from itertools import islice
 from types import FrameType, FunctionType, ModuleType
 from typing import Any, NamedTuple
 
@@ -25,6 +26,7 @@ from lumen_otel.integrations.chance.tasks import follow_lanes
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.tools.trampoline import Trampoline, detach_all
 from lumen_otel.recording import current, destination
+from lumen_otel.recording.callers import frames, module_of
 from lumen_otel.recording.chance import generators, shown
 from lumen_otel.recording.chance.lanes import HOT_LOOP_ENDS, MAIN_LANE, Draw, Family, HotLoop, Lane, Scope, current_lane
 from lumen_otel.recording.chance.log import ChanceLog, before_write, log_of
@@ -270,12 +272,17 @@ def _as_float(stored: str | None) -> float | None:
 def _watch_state(method: FunctionType, args: Any, kwargs: Any) -> FunctionType:
     if type(generator := args[0]) is random.Random:
         if method.__name__ == "seed":
-            generators.seeded(generator, args[1])
+            generators.seeded(generator, None if args[1] is None or _is_a_servers_seeding() else args[1])
         elif method.__name__ == "getstate":
             generators.state_was_taken(generator)
         else:
             generators.state_was_set(generator)
     return method
+
+
+def _is_a_servers_seeding() -> bool:
+    """These seed each new worker from `os.urandom`, and keep no seed that the program could count on."""
+    return any(module_of(frame) in ("gunicorn.util", "tornado.process") for frame in islice(frames(), 8))
 
 
 # `uuid` and `tempfile`
