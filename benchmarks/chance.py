@@ -60,6 +60,7 @@ def bare_and_recorded(work, times, rounds):
     bare, recorded = [], []
     for _ in range(rounds):
         bare.append(seconds(work, times))
+        random.seed()  # as at a program's start
         with tempfile.TemporaryDirectory() as folder:
             lumen_otel.instrument(trace_dir=folder)
             with lumen_otel.trace("chance"):
@@ -71,6 +72,7 @@ def bare_and_recorded(work, times, rounds):
 
 def kept_kilobytes():
     """The peak of memory, and the journal, for a run with a hot loop."""
+    random.seed()
     with tempfile.TemporaryDirectory() as folder:
         lumen_otel.instrument(trace_dir=folder)
         with lumen_otel.trace("chance"):

@@ -154,7 +154,12 @@ class RecordedChance(ChanceSource):
         return next(one for one in self._runs if one.run.trace_id == self._script.run.trace_id)
 
     def value_of(self, scope: Scope, draw: Draw) -> str | None:
-        value = (scope.recorded or {}).get(draw.stream, {}).get(draw.number)
+        recorded, stream = scope.recorded or {}, draw.stream
+        while stream not in recorded and stream.lane and self._is_a_block and scope.opener is None:
+            # A test client calls the app in a thread and a task of its own.
+            _, slash, inner = stream.lane[1:].partition("/")
+            stream = stream._replace(lane=slash + inner)
+        value = recorded.get(stream, {}).get(draw.number)
         if value is None or self._is_past_the_recording():
             return None
         writers = self._by_process.get((draw.stream, draw.number), {}) if scope.opener is None else {}

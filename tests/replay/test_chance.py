@@ -125,14 +125,15 @@ def test_a_temporary_folder_that_was_left_behind_or_is_elsewhere_is_no_divergenc
     assert len(set(made)) == 3
 
 
-def test_draws_that_a_replay_skips_do_not_shift_a_seeded_programs(record):
+@pytest.mark.parametrize("generator", [random, random.Random()], ids=["module", "instance"])
+def test_draws_that_a_replay_skips_do_not_shift_a_seeded_programs(record, generator):
     @recorded
     def load():
-        return random.random()
+        return generator.random()
 
     def program():
-        random.seed(42)
-        return [use([random.random(), load(), new_id()]) for _ in range(3)]
+        generator.seed(42)
+        return [use([generator.random(), load(), new_id()]) for _ in range(3)]
 
     run, then = record(program)
     now, outcome = rerun(run, program, strict=True)

@@ -104,16 +104,19 @@ class _Drawing(NamedTuple):
 def _drawing(family: Family, caller: str | None, source: str, generator: Any = None) -> _Drawing | None:
     """Where no draw counts, or too many have come, later ones take a short cut."""
     context = _get_context()
-    if caller is None or current.recorder is None:
-        return None
-    if (recorder := io_recorder(context)) is None:
-        if not is_admitted.get() or WITHIN_KEY in context:  # else the context will outlast the reason
+    if caller is None or (recorder := io_recorder(context)) is None:
+        if generator is not None:
+            generators.drawn_from(generator, None)
+        is_lasting = not is_admitted.get() or WITHIN_KEY in context  # else the context will outlast the reason
+        if caller is not None and current.recorder is not None and is_lasting:
             _mute(family)
         return None
     log = log_of(recorder)
     log.has_counted = True
     owner = log.owner_in(context)
     scope, lane = log.lane_of(owner)
+    if generator is not None:
+        generators.drawn_from(generator, lane)
     if scope.recorded is None:
         log.find_recorded(scope, owner)
     stream = Stream(lane.path, caller, source)
@@ -212,7 +215,7 @@ def _draw_bits(self: random.Random, k: int, /) -> int:
 def _integer_drawn(generator: random.Random, value: int, bound: int, frame: FrameType) -> int:
     method, caller = _method_and_caller(frame)
     source = "getrandbits" if method is None else method.f_code.co_name
-    if (drawing := _drawing("integers", caller, source)) is None:
+    if (drawing := _drawing("integers", caller, source, generator)) is None:
         return value
     with suppress(ValueError):
         if drawing.recorded is not None and 0 <= (recorded := int(drawing.recorded, 16)) < bound:

@@ -16,12 +16,14 @@ _MOST_OF_ONE_STATE = 100  # each is up to two words, and the nearest two that te
 
 
 class _Standing:
-    __slots__ = ("left", "seeding", "state")
+    __slots__ = ("is_shared", "left", "seeding", "state", "user")
 
     def __init__(self, seeding: Seeding, state: tuple[int, ...] | None = None) -> None:
         self.seeding = seeding
         self.state = state  # as Lumen first saw it, until the seeding has been read from it
         self.left = _MOST_OF_ONE_STATE
+        self.user: object = None  # the one lane that has drawn from it
+        self.is_shared = False
 
     def settled(self) -> _Standing:
         state, self.state = self.state, None
@@ -37,6 +39,13 @@ def meet(generator: random.Random) -> None:
     """Call it before a draw, which may hide how a generator from before Lumen started was seeded."""
     if generator not in _standings:
         _standings[generator] = _Standing("fixed", _random.Random.getstate(generator))
+
+
+def drawn_from(generator: random.Random, lane: object) -> None:
+    """`lane` is None for a draw that a replay may not make."""
+    if (standing := _standings.get(generator)) is not None:
+        standing.is_shared |= lane is None or standing.user not in (None, lane)
+        standing.user = lane
 
 
 def seeded(generator: random.Random, seed: Any) -> None:
@@ -65,8 +74,8 @@ def may_store(generator: random.Random) -> bool:
     standing = _standings.get(generator)
     if standing is None or standing.settled().seeding == "secret":
         return False
-    if standing.seeding == "guessable":
-        return True
+    if standing.seeding == "guessable":  # an instance that only one lane uses repeats by itself
+        return standing.is_shared or generator is vars(random)["_inst"]
     standing.left -= 1
     if standing.left <= 0 and standing.seeding == "system":
         _random.Random.seed(generator, None)

@@ -2,8 +2,10 @@
 
 import json
 import os
+import random
 import urllib.parse
 import urllib.request
+import uuid
 
 from langchain_core.documents import Document
 from langchain_core.retrievers import BaseRetriever
@@ -46,11 +48,12 @@ def refund(order):
 
 
 def answer(customer, question):
+    ticket = f"{uuid.uuid4().hex[:8]}, variant {random.randint(1, 1000)}"
     order = last_order(customer)
     token = fetch("/oauth/token", {"grant_type": "client_credentials"})["access_token"]
     parcel = fetch(f"/parcels/{order}", authorization=f"Bearer {token}")
     (policy,) = Policies().invoke(question)
-    messages = [{"role": "user", "content": f"{order} {settings} {parcel} {policy.page_content}"}]
+    messages = [{"role": "user", "content": f"{order} {settings} {parcel} {policy.page_content} {ticket}"}]
     while True:
         options = {"model": "gpt-4o-mini", "tools": [{"type": "function", "function": REFUND}]}
         message = client.chat.completions.create(messages=messages, **options).choices[0].message
