@@ -17,22 +17,23 @@ from tests.support.recordings import Recordings
 
 def converse(turns, folder):
     """1,000 bytes of new text a turn. The transport is in memory, since the history alone is 500 MB."""
-    rng = random.Random(0)
+    # The provider's is its own, as a real one's is. Draws that it shared with the program would have to be stored.
+    rng, providers_rng = random.Random(0), random.Random(1)
     words = ["".join(rng.choices("etaoinshrdlucmfwyp", k=rng.randint(2, 9))) for _ in range(5000)]
     http = import_module("httpx2" if hasattr(openai._base_client, "httpx2") else "httpx")
 
-    def text():
+    def text(rng):
         return " ".join(rng.choices(words, k=120))[:500]
 
     def answer(request):
-        return http.Response(200, json=json.loads(replies.chat(text()).chunks[0]))
+        return http.Response(200, json=json.loads(replies.chat(text(providers_rng)).chunks[0]))
 
     client = openai.OpenAI(http_client=http.Client(transport=http.MockTransport(answer)))
     recordings, history = Recordings(folder), []
     lumen_otel.instrument(trace_dir=folder)
     with lumen_otel.trace("chat"):
         for _ in range(turns):
-            history.append({"role": "user", "content": text()})
+            history.append({"role": "user", "content": text(rng)})
             # As extra_body, which the SDK does not walk message by message.
             reply = client.chat.completions.create(model=replies.GPT, messages=[], extra_body={"messages": history})
             history.append({"role": "assistant", "content": reply.choices[0].message.content})

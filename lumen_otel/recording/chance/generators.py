@@ -8,7 +8,7 @@ from __future__ import annotations
 import _random
 import random
 from typing import Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 from lumen_otel.recording.chance.seeding import GUESSABLE_SEEDS, Seeding, seeding_of
 
@@ -22,7 +22,7 @@ class _Standing:
         self.seeding = seeding
         self.state = state  # as Lumen first saw it, until the seeding has been read from it
         self.left = _MOST_OF_ONE_STATE
-        self.user: object = None  # the one lane that has drawn from it
+        self.user: ref[Any] | None = None  # the one lane that has drawn from it
         self.is_shared = False
 
     def settled(self) -> _Standing:
@@ -44,8 +44,8 @@ def meet(generator: random.Random) -> None:
 def drawn_from(generator: random.Random, lane: object) -> None:
     """`lane` is None for a draw that a replay may not make."""
     if (standing := _standings.get(generator)) is not None:
-        standing.is_shared |= lane is None or standing.user not in (None, lane)
-        standing.user = lane
+        standing.is_shared |= lane is None or (standing.user is not None and standing.user() is not lane)
+        standing.user = None if lane is None else ref(lane)
 
 
 def seeded(generator: random.Random, seed: Any) -> None:

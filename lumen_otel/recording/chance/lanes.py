@@ -79,7 +79,9 @@ class HotLoop:
 class Lane:
     """A task or thread. Its path is the same in a replay, in whatever order the lanes run."""
 
-    __slots__ = ("_children", "_counts", "_spent", "hot_loop", "hot_loops", "muted", "path", "scope", "shortcut")
+    __slots__ = (
+        "__weakref__", "_children", "_counts", "_spent", "hot_loop", "hot_loops", "muted", "path", "scope", "shortcut",
+    )  # fmt: skip
 
     def __init__(self, scope: Scope | None, path: str) -> None:
         self.scope, self.path = scope, path
