@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, Protocol, TypeVar
 
 from lumen_otel.core.model.calendar import END_OF_TIME, Calendar
 from lumen_otel.core.model.run import Labels, Run, RunStatus
+from lumen_otel.core.model.scores import ScoreCondition
 from lumen_otel.core.model.totals import Totals
 from lumen_otel.storage.journal.exchanges import Exchange
 
@@ -16,6 +17,7 @@ T = TypeVar("T")
 SortKey = Literal["time", "cost", "tokens", "duration", "steps"]
 # What a call can be grouped by. "tag" is all its tags together, so that it falls in one group; "tag:plan" is one tag.
 CALL_KEYS = ("agent", "model", "provider", "user", "session", "tag", "node")
+SCORE_KEY = "score:"  # "score:solved" groups calls by their run's value for that score
 Names = tuple[str | None, ...]  # one for each key; None where a call has no such label
 
 
@@ -42,6 +44,7 @@ class RunFilter:
     max_cost: float | None = None  # met only by a run whose whole cost is known
     min_steps: int | None = None
     max_steps: int | None = None
+    scores: tuple[ScoreCondition, ...] = ()
     parent: str | None = None  # the id of the run that it resumes, continues or forks
 
 
@@ -95,6 +98,9 @@ class Reports(Protocol):
         """The ids of the runs that were under way in the period, oldest first."""
 
     def run_counts(self, period: Period) -> RunCounts: ...
+
+    def score_counts(self, name: str, period: Period) -> dict[float | None, int]:
+        """How many of the runs that were under way in the period have each value. None is for those without it."""
 
     def most_expensive_runs(self, period: Period, over_usd: float, limit: int) -> tuple[list[RunCost], int]:
         """The runs that spent most in the period, and how many in all spent more than `over_usd`."""

@@ -24,7 +24,8 @@ class Branch:
 def run_tree(run: Run) -> list[Branch]:
     """The roots. Wrappers that hold no step are left out, and one around a single child gives way to it."""
     numbers = {step.span_id: number for number, step in enumerate(run.steps, 1)}
-    roots, parents_first = _linked([Branch(span, numbers.get(span.span_id)) for span in run.spans])
+    shown = (span for span in run.spans if span.kind != "score")
+    roots, parents_first = _linked([Branch(span, numbers.get(span.span_id)) for span in shown])
     for branch in reversed(parents_first):  # no recursion: spans can nest deeper than Python's stack
         branch.children = _folded(branch.children)
         branch.spend.add(run, branch.span)

@@ -34,6 +34,7 @@ RunStatus = Literal["running", "completed", "failed", "crashed", "paused", "stop
 MAX_MESSAGE_CHARS = 2000  # of a failure
 STEP_KINDS = ("llm", "tool")
 SIDE_KINDS = ("io", "input")  # these may begin before their run, and say nothing of how it went
+_ATTACHED_KINDS = ("score", *SIDE_KINDS)  # these decide neither a run's status nor its times
 IDLE_KINDS = ("process", "request", *SIDE_KINDS)  # these alone make no run
 
 
@@ -237,7 +238,7 @@ class Run:
         return any(span.status == "error" for span in self._own_spans())
 
     def _own_spans(self) -> list[Span]:
-        return [span for span in self.spans if span.kind not in SIDE_KINDS] or self.spans
+        return [span for span in self.spans if span.kind not in _ATTACHED_KINDS] or self.spans
 
     @property
     def gaps(self) -> list[Span]:
@@ -250,8 +251,8 @@ class Run:
 
     @property
     def is_empty(self) -> bool:
-        """An implicit run, or a request's, in which nothing but I/O was recorded."""
-        is_idle = all(span.kind in IDLE_KINDS or names.UNIT in span.details for span in self.spans)
+        """An implicit run, or a request's, in which nothing but I/O and scores was recorded."""
+        is_idle = all(span.kind in (*IDLE_KINDS, "score") or names.UNIT in span.details for span in self.spans)
         return is_idle and not self.has_events
 
     @property
@@ -264,7 +265,7 @@ class Run:
         return next((span for span in self.spans if span.kind in ("process", "agent")), None) or self._first()
 
     def _first(self) -> Span:
-        return next((span for span in self.spans if span.kind not in SIDE_KINDS), self.spans[0])
+        return next((span for span in self.spans if span.kind not in _ATTACHED_KINDS), self.spans[0])
 
     @property
     def agent_id(self) -> str:
@@ -278,7 +279,7 @@ class Run:
     @property
     def last_seen_ns(self) -> int:
         first = self._first()
-        spans = (span for span in self.spans if span.kind not in ("score", *SIDE_KINDS) or span is first)
+        spans = (span for span in self.spans if span.kind not in _ATTACHED_KINDS or span is first)
         return max(span.end_ns or span.start_ns for span in spans)
 
     @property
@@ -291,7 +292,9 @@ class Run:
 
     @property
     def status(self) -> RunStatus:
-        unfinished = {span.writer for span in self.spans if span.status == "unfinished" and span.kind != "io"}
+        unfinished = {
+            span.writer for span in self.spans if span.status == "unfinished" and span.kind not in ("io", "score")
+        }
         if unfinished:
             return "running" if unfinished & self.live_writers else "crashed"
         if self._limit_stop():
@@ -323,7 +326,7 @@ class Run:
         if not any(names.AWAITS_PARENT in span.details for span in self.roots):
             return False
         has_failed = self.lead.kind in ("process", "agent") and self.lead.status in ("error", "cancelled")
-        return not has_failed and all(names.IMPORTED in span.details for span in self.spans)
+        return not has_failed and all(names.IMPORTED in span.details or span.kind == "score" for span in self.spans)
 
     def _limit_stop(self) -> Span | None:
         refused = (span for span in self.spans if span.status == "refused")

@@ -15,12 +15,23 @@ from lumen_otel.core.pricing import Pricer
 from lumen_otel.sources.clickhouse.connection import TABLE, Connection
 from lumen_otel.sources.clickhouse.dedup import Uncounted, find_uncounted
 from lumen_otel.sources.clickhouse.prices import Prices
-from lumen_otel.sources.clickhouse.run_filters import ORDERS, STATUS, RunCondition
+from lumen_otel.sources.clickhouse.run_filters import NO_SCORES, ORDERS, STATUS, RunCondition
 from lumen_otel.sources.clickhouse.run_rows import AMOUNTS, Scan, is_active, run_rows, totals_of
 from lumen_otel.sources.clickhouse.span_columns import START_NS, traces_within
 from lumen_otel.sources.clickhouse.sql import Values, pages
 from lumen_otel.sources.clickhouse.sums import MOST_EXPENSIVE, Grouping, Sums, read_most_expensive, read_sums
-from lumen_otel.sources.queries import CALL_KEYS, Names, Period, RunCost, RunCounts, RunFacts, RunFilter, SortKey
+from lumen_otel.sources.protocol import SourceError
+from lumen_otel.sources.queries import (
+    CALL_KEYS,
+    SCORE_KEY,
+    Names,
+    Period,
+    RunCost,
+    RunCounts,
+    RunFacts,
+    RunFilter,
+    SortKey,
+)
 
 
 class FactsRow(NamedTuple):
@@ -103,6 +114,8 @@ class ClickHouseReports:
         return max([_SHORTEST_PREFIX, *lengths])
 
     def spend(self, keys: Sequence[str], period: Period, calendar: Calendar | None = None) -> dict[Names, Totals]:
+        if any(key.startswith(SCORE_KEY) for key in keys):
+            raise SourceError(NO_SCORES)
         if unknown := {key.partition(":")[0] for key in keys} - set(CALL_KEYS):
             raise ValueError(f"calls cannot be grouped by {', '.join(sorted(unknown))}")
         grouping = (tuple(keys), calendar) if keys else _BY_TIME
@@ -120,6 +133,9 @@ class ClickHouseReports:
 
     def run_counts(self, period: Period) -> RunCounts:
         return self._sums_of(period, _BY_TIME).counts
+
+    def score_counts(self, name: str, period: Period) -> dict[float | None, int]:
+        raise SourceError(NO_SCORES)
 
     def most_expensive_runs(self, period: Period, over_usd: float, limit: int) -> tuple[list[RunCost], int]:
         runs = [run for run in self._sums_of(period, _BY_TIME).most_expensive if run.usd > over_usd]

@@ -7,7 +7,10 @@ from lumen_otel.core.model.calendar import END_OF_TIME
 from lumen_otel.sources.clickhouse.run_rows import COUNTERS, flag
 from lumen_otel.sources.clickhouse.span_columns import text
 from lumen_otel.sources.clickhouse.sql import Values
+from lumen_otel.sources.protocol import SourceError
 from lumen_otel.sources.queries import RunFilter
+
+NO_SCORES = "ClickHouse cannot filter or group by a score. Copy its runs here with lumen import, and ask again."
 
 
 def _total(*counters: str) -> str:
@@ -40,6 +43,8 @@ class RunCondition:
     """`sql` needs rows that have these `labels` and `fields`."""
 
     def __init__(self, where: RunFilter, values: Values) -> None:
+        if where.scores:
+            raise SourceError(NO_SCORES)
         self.labels: dict[str, str] = {}
         self.fields = {"thread": _THREAD}
         if where.parent is not None:

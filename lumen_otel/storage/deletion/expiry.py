@@ -62,6 +62,7 @@ class Expiry:
                 if run.status != "running" and not is_being_resumed(layout, run):
                     batch.trace_ids.add(path.stem)
                     batch.writers.update(map(writer_of, run.segments))
+                    batch.writers.update(span.writer for span in run.spans if span.kind == "score")
                     excess -= file.size + sum(self._runs_and_share(segment)[1] for segment in run.segments)
         if batch.trace_ids:
             batch.trace_ids.difference_update(self._at_work())

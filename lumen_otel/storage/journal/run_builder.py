@@ -27,6 +27,7 @@ class RunBuilder:
         self._segments: set[str] = set()
         self._results: dict[str, tuple[ModelCall, str | None]] = {}  # each job's latest call, and its preview
         self._job_writers: dict[str, str] = {}
+        self._scores: set[str] = set()
 
     @property
     def missing_writers(self) -> set[str]:
@@ -38,7 +39,10 @@ class RunBuilder:
             self._job_writers[record.span_id] = record.writer
             self._keep_result(record.span_id, record.call, record.preview)
             return
-        self._segments.add(segment)
+        if isinstance(record, Start) and record.kind == "score":
+            self._scores.add(record.span_id)
+        if record.span_id not in self._scores:  # nor has a score's, and a replay must not take it for the run's own
+            self._segments.add(segment)
         if isinstance(record, Logged):  # like content, it stays in the journal
             record = Note(record.trace_id, record.span_id, {names.HAS_EVENTS: True})
         if isinstance(record, Start):

@@ -14,7 +14,7 @@ from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.core.system.temporary import temporary_database
 from lumen_otel.storage.layout import Layout
 
-FORMAT = 6
+FORMAT = 7
 _BUSY_SECONDS = 30
 
 

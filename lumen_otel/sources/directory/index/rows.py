@@ -9,6 +9,7 @@ import msgspec
 
 from lumen_otel.core.model.calendar import DAY, END_OF_TIME, HOUR
 from lumen_otel.core.model.run import Run
+from lumen_otel.core.model.scores import scores_of
 from lumen_otel.core.model.totals import COUNTERS, GAP_MODEL, Totals, counters_of, is_call
 from lumen_otel.core.pricing.breakdown import CostBreakdown
 from lumen_otel.sources.directory.index.schema import ROLLED_UP, SUMS, column
@@ -46,6 +47,8 @@ def add_run(db: sqlite3.Connection, run: Run, breakdown: CostBreakdown) -> None:
     )
     number = db.execute(_INSERT_RUN, (*facts, *_storable(total))).lastrowid
     db.executemany(_INSERT_CALL, [(at_ns, number, part, *row) for part, (at_ns, row) in enumerate(calls)])
+    for score in scores_of(run).values():
+        db.execute("INSERT INTO scores VALUES (?, ?, ?)", (number, score.name, score.value))
     _mark_stale(db, [run.start_ns, *(at_ns for at_ns, _ in calls)])
     for writer in {span.writer for span in run.spans if span.status == "unfinished"}:
         db.execute("INSERT INTO unfinished VALUES (?, ?, ?)", (run.trace_id, writer, writer in run.live_writers))
@@ -55,6 +58,7 @@ def remove_run(db: sqlite3.Connection, trace_id: str) -> None:
     for number, start_ns in db.execute("SELECT id, start_ns FROM runs WHERE trace_id = ?", (trace_id,)).fetchall():
         _mark_stale(db, [start_ns, *column(db, "SELECT at_ns FROM calls WHERE run = ?", number)])
         db.execute("DELETE FROM calls WHERE run = ?", (number,))
+        db.execute("DELETE FROM scores WHERE run = ?", (number,))
         db.execute("DELETE FROM runs WHERE id = ?", (number,))
         db.execute("DELETE FROM unfinished WHERE trace_id = ?", (trace_id,))
 

@@ -40,6 +40,8 @@ CREATE INDEX runs_by_start ON runs (start_ns, trace_id);
 CREATE INDEX runs_by_cost ON runs (known_usd, start_ns, last_step_ns);
 CREATE INDEX runs_by_parent ON runs (parent, start_ns, trace_id) WHERE parent IS NOT NULL;
 CREATE INDEX runs_by_status ON runs (status, start_ns);
+CREATE TABLE scores (run INTEGER, name TEXT, value REAL, PRIMARY KEY (run, name)) WITHOUT ROWID;
+CREATE INDEX scores_by_name ON scores (name, value);
 CREATE TABLE starting_hours (at_ns INTEGER PRIMARY KEY, runs, priced, usd, last_step_ns);
 CREATE TABLE unfinished (trace_id TEXT, writer TEXT, is_alive, PRIMARY KEY (trace_id, writer)) WITHOUT ROWID;
 CREATE TABLE calls (

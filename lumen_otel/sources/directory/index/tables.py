@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 from lumen_otel.core.model.calendar import DAY, END_OF_TIME, HOUR, QUARTER_HOUR, Calendar
 from lumen_otel.core.model.run import Labels, Run, RunStatus
+from lumen_otel.core.model.scores import COMPARISONS, shown_value
 from lumen_otel.core.model.totals import Totals
 from lumen_otel.core.pricing.breakdown import CostBreakdown
 from lumen_otel.core.system.temporary import temporary_database
@@ -21,6 +22,7 @@ from lumen_otel.sources.directory.index.rows import add_run, roll_up
 from lumen_otel.sources.directory.index.schema import COLUMNS, ROLLED_UP, SUMS, column, prepare
 from lumen_otel.sources.queries import (
     CALL_KEYS,
+    SCORE_KEY,
     Names,
     Period,
     Reports,
@@ -44,6 +46,7 @@ _ORDERS = {
     "duration": "duration_ms",
     "steps": "steps",
 }
+_SCORE_OF_CALL = "(SELECT value FROM scores WHERE scores.run = calls.run AND name = ?)"
 _INSIDE = "start_ns >= :since AND last_step_ns < :until"
 _WHOLE_HOUR = "at_ns >= :since AND last_step_ns < :until"  # every run that started in it is inside the period
 # The period's runs that started in any other hour, with what each spent within the period.
@@ -106,13 +109,14 @@ class Tables:
         return 1 + max((sum(takewhile(bool, map(eq, *pair))) for pair in pairs), default=0)
 
     def spend(self, keys: Sequence[str], period: Period, calendar: Calendar | None = None) -> dict[Names, Totals]:
-        columns = [key.partition(":")[0] for key in keys]
-        if unknown := set(columns) - set(CALL_KEYS):
+        columns = [key if key.startswith(SCORE_KEY) else key.partition(":")[0] for key in keys]
+        if unknown := {name for name in columns if name not in CALL_KEYS and not name.startswith(SCORE_KEY)}:
             raise ValueError(f"calls cannot be grouped by {', '.join(sorted(unknown))}")
         found: dict[Names, Totals] = {}
+        is_stored_as_named = set(columns) <= set(CALL_KEYS) - {"tag"}
         for slot, part in self._slots(period, calendar):
             for stored, counters in self._remembered_sums(columns, part):
-                names = (*map(_name, keys, stored), *slot) if "tag" in columns else stored + slot
+                names = stored + slot if is_stored_as_named else (*map(_name, keys, stored), *slot)
                 totals = Totals(*counters)
                 if names in found:
                     found[names].include(totals)
@@ -130,6 +134,11 @@ class Tables:
         others = self._runs_near_an_edge(period)
         amounts = [amount for amount, *_ in others if amount is not None]
         return RunCounts(int(active) + len(others), int(priced) + len(amounts), usd + sum(amounts))
+
+    def score_counts(self, name: str, period: Period) -> dict[float | None, int]:
+        sql = """SELECT value, count(*) FROM runs LEFT JOIN scores ON run = id AND name = ?
+            WHERE last_step_ns >= ? AND start_ns < ? GROUP BY value"""
+        return dict(self._db.execute(sql, (name, *period)))
 
     def most_expensive_runs(self, period: Period, over_usd: float, limit: int) -> tuple[list[RunCost], int]:
         values = {**_bounds(period), "over": over_usd, "limit": limit}
@@ -177,9 +186,11 @@ class Tables:
 
     def _sums(self, columns: list[str], period: Period) -> list[Any]:
         if len(columns) > 1 or not set(columns) <= set(ROLLED_UP):
-            names = ", ".join(columns)
-            sql = f"SELECT {names}, {SUMS} FROM calls WHERE at_ns >= ? AND at_ns < ? GROUP BY {names}"
-            return self._db.execute(sql, period).fetchall()
+            scores = [name.removeprefix(SCORE_KEY) for name in columns if name.startswith(SCORE_KEY)]
+            names = ", ".join(_SCORE_OF_CALL if name.startswith(SCORE_KEY) else name for name in columns)
+            places = ", ".join(str(place) for place in range(1, len(columns) + 1))
+            sql = f"SELECT {names}, {SUMS} FROM calls WHERE at_ns >= ? AND at_ns < ? GROUP BY {places}"
+            return self._db.execute(sql, (*scores, *period)).fetchall()
         key = columns[0] if columns else "provider"
         parts = [
             f"SELECT nullif(name, x'00') AS name, {COLUMNS} FROM rollups WHERE key = '{key}' AND width_ns = {width}"
@@ -214,7 +225,9 @@ def _bounds(period: Period) -> dict[str, int]:
     return {"since": period.since_ns, "until": period.until_ns}
 
 
-def _name(key: str, stored: str | None) -> str | None:
+def _name(key: str, stored: str | float | None) -> str | None:
+    if isinstance(stored, int | float):
+        return shown_value(stored)
     if stored is None or not key.startswith("tag"):
         return stored
     tags = _tags(stored)
@@ -266,6 +279,10 @@ def _conditions(where: RunFilter) -> tuple[str, list[object]]:
     for name, value in where.tags:
         clauses.append(has("tag", "key = ? AND value = ifnull(?, value)"))
         values += [name, value]
+    for name, comparison, number in where.scores:
+        compared = f" AND value {comparison} ?" if comparison in COMPARISONS else ""
+        clauses.append(f"id IN (SELECT run FROM scores WHERE name = ?{compared})")
+        values += [name, number] if compared else [name]
     # An argument that was not UTF-8 holds surrogates, which SQLite refuses and no recorded name has.
     values = [value.encode(errors="backslashreplace").decode() if isinstance(value, str) else value for value in values]
     return f"WHERE {' AND '.join(clauses)}" if clauses else "", values
