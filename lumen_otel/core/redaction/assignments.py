@@ -138,6 +138,8 @@ def _value_after(text: str, at: int, name: str, secrecy: Secrecy) -> Named | Non
     between = _form_pattern().match(text, at)
     if between is None:
         return None
+    if secrecy is Secrecy.IF_RANDOM and not re.compile(r"\d|\S{16}").search(text, between.end(), between.end() + 40):
+        return None
     form = str(between.lastgroup)
     if form == "element" and (content := re.compile(r"[^<\0]*?(?=(?:\]\]>)?</)").match(text, between.end())):
         return Named(name, secrecy, *content.span(), form, is_quoted=True)

@@ -17,7 +17,8 @@ SIGNATURE = r"[\w%+/=~-]{20,}"
 
 KUBERNETES_SECRET = r'"kind\\*": ?\\*"Secret\\*"'
 
-_OTHER_PARAMETER = r"=(?:(?<=[?&]code=)|(?<=[?&]appid=)|(?<=[?&;]sessionid=)|(?<=[?&]sid=))([\w%=-]{24,})"
+_LONG_PARAMETER = r"=(?<=[egd]=)[\w%+/=~-]{20}"  # a quick first search
+_OTHER_PARAMETER = r"[?&;](?:code|appid|sessionid|sid)=([\w%=-]{24,})"
 _USER = r"""[^\s:/?#@"'<>\0]{0,200}"""
 _URL_PASSWORDS = (
     rf"""://{_USER}:([^\s/?#"<>\0]{{1,4096}})@[\w\[$]""",
@@ -61,7 +62,8 @@ _CALLEES = (
     *("auth", "auth=", "auth = ", "login", "credential", "credentials", "authentication", "getconnection", "mysqli"),
     *("mysqli_connect", " pdo", "fernet", "jwt.sign", "jwt.verify", "jwt.encode", "jwt.decode"),
 )
-_LOGIN_CALL = r"\((?<=[hnlsitoye= ]\()(?:" + "|".join(rf"(?<={re.escape(name)}\()" for name in _CALLEES) + ")"
+_LAST_LETTERS = "".join(f"[{''.join(sorted({name[at] for name in _CALLEES}))}]" for at in (-3, -2, -1))  # a quick test
+_LOGIN_CALL = rf"\((?<={_LAST_LETTERS}\()(?:" + "|".join(rf"(?<={re.escape(name)}\()" for name in _CALLEES) + ")"
 _POSITIONAL = rf"""[(,] ?b?{QUOTE}((?![\w.+-]+@\w+\.)[^\s"'\0]{{6,128}}?){QUOTE}(?=[,)])"""
 _SQL_PASSWORD = (
     r"""(?i:identified (?:with \w{1,40} )?by) \\*['"]([^\s'\0]{4,128}?)\\*['"](?![.,] )"""
@@ -83,9 +85,7 @@ def find_credentials(text: str, lower: str, spans: list[Span]) -> None:
     if "@" in text:
         _find_in_addresses(text, spans)
     if "=" in text and ("?" in text or "&" in text or ";" in text):
-        if "sig=" in lower or "signature=" in lower:
-            _add(f"{SIGNATURE_NAME}({SIGNATURE})", text, spans)
-        _add(_OTHER_PARAMETER, text, spans, values.looks_random)
+        _find_in_queries(text, spans)
     if ("=" in text or "/" in text) and "ook" in lower:
         _find_cookies(text, lower, spans)
         if "hook" in text:
@@ -142,6 +142,12 @@ def _is_user_and_password(word: str) -> bool:
         return re.fullmatch(rb"[!-9;-~]*:[ -~]*", base64.b64decode(word)) is not None
     except binascii.Error:
         return False
+
+
+def _find_in_queries(text: str, spans: list[Span]) -> None:
+    if re.search(_LONG_PARAMETER, text):
+        _add(f"{SIGNATURE_NAME}({SIGNATURE})", text, spans)
+        _add(_OTHER_PARAMETER, text, spans, values.looks_random)
 
 
 def _find_in_addresses(text: str, spans: list[Span]) -> None:

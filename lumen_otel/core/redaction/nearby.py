@@ -9,7 +9,7 @@ from lumen_otel.core.redaction import values
 from lumen_otel.core.redaction.names import Secrecy, describes
 from lumen_otel.core.redaction.syntax import NEXT_LINE, QUOTE
 
-_VALUE = r"(?P<value>[\w+/=.~!@#$%^&*-]{8,512})"
+_VALUE = r"(?P<value>[\w+/=.~!@#$%^&*-]{8,160})"
 _ALONG_THE_LINE = (
     rf"""(?:{QUOTE})?[^\n\v,\0]{{0,60}}?(?:[=:] ?|!!\w+ |&\w+ |{QUOTE})(?<![\w/]:){_VALUE}(?=[\\"'`\s]|$)"""
 )

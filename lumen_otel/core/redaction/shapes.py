@@ -40,6 +40,7 @@ _KEYS = {
     "eyJ": r"[\w-]{10,}\.[\w-]{2,}\.[\w-]*(?:\.[\w-]+\.[\w-]+)?",  # JWT
 }
 _FIRST_LETTERS = frozenset(prefix[:2] for prefixes in _KEYS for prefix in prefixes.split())
+_BASE64 = r"[A-Za-z0-9+/]{64,}"
 _MAILCHIMP_KEY = r"[0-9a-f]{32}-us\d\d?\b"
 
 # These begin with short parts, and the long word follows a dot or another mark.
@@ -53,7 +54,7 @@ _KEYS_IN_PARTS = (
     r"[\w~.]{3}\dQ~[\w~.-]{31,34}",  # Microsoft Entra
     r"[MNO][\w-]{23,25}\.[\w-]{6}\.(?![a-z_]{12})[\w-]{27,38}(?![\w-])",  # Discord
 )
-_LONGEST_FIRST_PARTS, _LONGEST_REST = 36, 100
+_LONGEST_FIRST_PARTS = 36
 
 
 def find_keys(text: str, spans: list[Span]) -> None:
@@ -66,6 +67,8 @@ def find_keys(text: str, spans: list[Span]) -> None:
         if key := _key_at(text, start):
             spans.append((*key.span(), SECRET))
             done = max(done, key.end() + 1)
+        elif text.startswith("+", done - 1) and (data := re.compile(_BASE64).match(text, done)):
+            done = max(done, words.rfind(b" ", 0, data.end()))  # its last word may be a key that follows it
 
 
 def _key_at(text: str, word: int) -> re.Match[str] | None:
@@ -79,7 +82,7 @@ def _key_at(text: str, word: int) -> re.Match[str] | None:
         return key
     if text.startswith("-us", start + 32):
         return re.compile(_MAILCHIMP_KEY).match(text, start)
-    if mark in ".~:" or text.startswith("//0", word - 2):
+    if mark in ".~" or (mark == ":" and first[0] == "A") or text.startswith("//0", word - 2):
         return _key_in_parts(text, word)
     return None
 
@@ -94,6 +97,15 @@ def _key_in_parts(text: str, word: int) -> re.Match[str] | None:
     letters = text[word : word + 19].replace("_", "")
     if letters.isalpha() and letters.islower():  # an attribute in source code
         return None
-    pattern = re.compile(rf"(?:(?<![A-Za-z0-9])|(?<=bot))(?:{'|'.join(_KEYS_IN_PARTS)})")
-    near = pattern.search(text, max(0, word - _LONGEST_FIRST_PARTS), word + _LONGEST_REST)
-    return pattern.match(text, near.start()) if near and near.start() <= word < near.end() else None
+    after_a_space = text.rfind(" ", max(0, word - _LONGEST_FIRST_PARTS), word) + 1
+    earliest = max(after_a_space, word - _LONGEST_FIRST_PARTS)
+    for start in re.compile(r"(?<![A-Za-z0-9])\w|(?<=bot)\d").finditer(text, earliest, word + 1):
+        key = _parts_pattern().match(text, start.start())
+        if key and key.end() > word:
+            return key
+    return None
+
+
+@cache
+def _parts_pattern() -> re.Pattern[str]:
+    return re.compile("|".join(_KEYS_IN_PARTS))
