@@ -116,7 +116,7 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
     owner = log.owner_in(context)
     scope, lane = log.lane_of(owner)
     if generator is not None:
-        generators.drawn_from(generator, lane)
+        generators.drawn_from(generator, lane, is_the_main=owner is None and lane is scope.root)
     if scope.recorded is None:
         log.find_recorded(scope, owner)
     stream = Stream(lane.path, caller, source)

@@ -41,11 +41,11 @@ def meet(generator: random.Random) -> None:
         _standings[generator] = _Standing("fixed", _random.Random.getstate(generator))
 
 
-def drawn_from(generator: random.Random, lane: object) -> None:
-    """`lane` is None for a draw that a replay may not make."""
+def drawn_from(generator: random.Random, lane: object, *, is_the_main: bool = False) -> None:
+    """`lane` is None for a draw that a replay may not make. The process's main lane may hand it on to one other."""
     if (standing := _standings.get(generator)) is not None:
         standing.is_shared |= lane is None or (standing.user is not None and standing.user() is not lane)
-        standing.user = None if lane is None else ref(lane)
+        standing.user = None if lane is None or is_the_main else ref(lane)
 
 
 def seeded(generator: random.Random, seed: Any) -> None:
