@@ -29,6 +29,7 @@ from lumen_otel.replay.plan import Notice
 _PASSING_ON = re.compile(r"(lumen_otel|wrapt|uvloop|anyio|trio|gevent|eventlet)(\.|$)")
 # Libraries also bind as they are imported, to see whether the machine has IPv6.
 _SERVES_NO_APP = re.compile(r"prometheus_client|importlib|multiprocessing\.(manager|fork|resource)")
+_RUNS_TESTS = re.compile(r"_pytest\.|unittest\.case")  # which send their own requests
 _SERVES_UNTIL_STOPPED = re.compile(r"_?run|serve$")
 
 
@@ -109,7 +110,9 @@ def _binding_library() -> tuple[Role, str]:
         and module.partition(".")[0] not in sys.stdlib_module_names
     ]
     library = libraries[0][0].partition(".")[0] if libraries else "socket"
-    if callers.caller() == "tooling" or any(_SERVES_NO_APP.match(callers.module_of(frame)) for frame in stack):
+    is_in_a_test = any(_RUNS_TESTS.match(callers.module_of(frame)) for frame in callers.frames())
+    serves_no_app = any(_SERVES_NO_APP.match(callers.module_of(frame)) for frame in stack)
+    if is_in_a_test or serves_no_app or callers.caller() == "tooling":
         return "other", library
     is_blocking = any(
         _SERVES_UNTIL_STOPPED.match(code.co_name) and not code.co_flags & CO_COROUTINE for _, code in libraries

@@ -94,6 +94,10 @@ class Delivery:
     def has_made_steps(self) -> bool:
         return not self.step_ids.isdisjoint(self.shared.claimed())
 
+    def _has_worked_on_it(self) -> bool:
+        """Steps outside the request are a script's own, unless this server's requests cannot be told apart."""
+        return self.has_made_steps() and bool(self.shared.notices("began") or not self.shared.notices("unit"))
+
     def _await_result(self) -> Ending:
         is_in_time = self._wait_until(lambda: bool(self.shared.notices("result")))
         if results := self.shared.notices("result"):
@@ -115,12 +119,18 @@ class Delivery:
                     return "cannot_send"
                 self._tried.append(listener)
                 outcome = self._send(request, listener, connection)
-                is_the_apps = listener.role == "server" or self.has_made_steps()
+                is_the_apps = listener.role == "server" or self._has_worked_on_it()
                 if is_the_apps or outcome == "timed_out" or self.shared.divergence():
                     return outcome
                 ending = "answered" if self.response else outcome
                 give_up_at = time.monotonic() + _OTHER_LISTENER_SECONDS
-            if time.monotonic() > give_up_at or self._command.poll() is not None:
+            is_over = time.monotonic() > give_up_at or self._command.poll() is not None
+            if ending and self.has_made_steps():
+                if self._has_worked_on_it():  # after its response
+                    return ending
+                self.response = None  # of a script's mock, say
+                return "own_client"
+            if is_over:
                 return ending
             time.sleep(_POLL_SECONDS)
 

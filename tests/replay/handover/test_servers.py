@@ -137,6 +137,17 @@ def test_a_script_that_sends_the_request_itself_is_left_alone(run, lumen, monkey
         assert "Replayed 1 model call" in done.stderr
 
 
+def test_a_scripts_mock_server_is_not_taken_for_the_app(run, lumen):
+    Path("mocked.py").write_text("""
+import chat, http.server
+with http.server.HTTPServer(("127.0.0.1", 0), http.server.BaseHTTPRequestHandler) as mock:
+    mock.handle_request()
+chat.work("/ask", "Where is it?", None)
+""")
+    done = lumen("replay", run, "--", "python", "mocked.py")
+    assert "Replayed 1 model call" in done.stderr and "differs" not in done.stderr
+
+
 def test_work_after_the_response_is_waited_for(in_production, lumen):
     with in_production(GUNICORN) as post:
         post("/later", "Hello")
