@@ -12,8 +12,10 @@ from urllib.parse import urlsplit
 from msgspec.structs import replace
 
 from lumen_otel.analysis.export.collect import ExportBundle
+from lumen_otel.analysis.run.inputs import command_in
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import MAX_MESSAGE_CHARS, SIDE_KINDS, Failure, Labels, Span
+from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction import PLACEHOLDER, PRESETS
 from lumen_otel.sources.ingest.mask import SpanMasker
 from lumen_otel.storage.journal.exchanges import Description, Exchange
@@ -24,6 +26,7 @@ from lumen_otel.storage.otlp.bundle.recorded import Recorded
 _TORN_END = re.compile(r"[\d()+. -]{0,24}[\w.%+@:-]{0,100}…?$")
 _MOST_TORN = 125
 _AWS_ACCOUNT = re.compile(r"(?i)(arn(:|%3A)aws[\w-]*\2[\w-]+\2[\w-]*\2)\d{12}")
+_HOME = re.compile(r"(?:/home|/Users|\b[A-Z]:\\Users)[/\\][^/\\]+[/\\](?:[^\s'\"]*[/\\])?")  # up to the last name
 _KEPT_RESOURCES = ("service.", "telemetry.", "lumen.")  # not the host, its user or the command line
 _SHAPE = (
     *("lumen.agent.", "lumen.run.", "lumen.replay.", "lumen.tool.", "lumen.graph"),
@@ -79,6 +82,8 @@ class PersonalMask:
         return changed(bundle, manifest=replace(bundle.manifest, executions=executions), recorded=masked)
 
     def _span(self, span: Span) -> Span:
+        if span.is_command:
+            span = replace(span, input_preview=span.input_preview and _HOME.sub("", span.input_preview))
         mended = replace(
             span,
             name=(_whole_words(span.name) or "") if span.kind in SIDE_KINDS else span.name,
@@ -90,6 +95,8 @@ class PersonalMask:
         return self._masker.span(mended, keeps_content=True)
 
     def _exchange(self, exchange: Exchange) -> Exchange:
+        if exchange.sent.api == "input.command":
+            exchange = _without_home(exchange)
         url = _without_account(exchange.sent.url)
         host = urlsplit(url).netloc if "://" in url else ""
         if self.text(host) != host:  # a placeholder there would make the URL unreadable
@@ -118,6 +125,13 @@ class _MaskedExchange(Exchange):
 
     def request(self) -> tuple[dict[str, bytes], list[bytes]] | None:
         return self._masker.request_of(self._original)
+
+
+def _without_home(started: Exchange) -> Exchange:
+    """A command's folder, and a path through someone's home, name that person. Neither is on another machine."""
+    command = command_in((started.request() or ({}, []))[0])
+    fields = {"command": to_json([_HOME.sub("", word) for word in command.words])} if command else {}
+    return Exchange.of(replace(started.sent), None, fields, [])
 
 
 def _is_binary(exchange: Exchange) -> bool:

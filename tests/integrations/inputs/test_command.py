@@ -8,6 +8,7 @@ import sys
 
 import pytest
 
+import lumen_otel
 from lumen_otel.core.system import shell
 from lumen_otel.core.system.git_head import commit_of
 from tests.support.programs import INSTRUMENT, LIGHT_PRELUDE, SCRIPTS
@@ -78,6 +79,16 @@ def test_the_stock_launcher_keeps_the_command_without_its_credentials(programs, 
     assert "lumen replay" in (again := lumen.text("replay", "last").splitlines()[-1]) and "Hello. --password" in again
     masked = lumen("resume", "last", "--", *command[:-1], "[masked:credential]", status=2)
     assert "Put the real value in its place" in masked.stderr
+
+
+def test_a_page_names_nobodys_home(ask, lumen, monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "orig_argv", ["/home/ann/.venv/bin/python", "/home/ann/desk/agent.py", "Hello."])
+    lumen_otel.instrument()
+    ask()
+    lumen_otel.uninstrument()
+    assert "run.html -- python agent.py Hello." in lumen.text("export", "last", "-o", "run.html", "--no-open")
+    page = (tmp_path / "run.html").read_text()
+    assert "/ann" not in page and str(tmp_path) not in page
 
 
 @pytest.mark.parametrize("setting", [{"LUMEN_CONTENT_CAPTURE": "metadata_only"}, {"LUMEN_RECORD_IO": "false"}])
