@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from lumen_otel.tracing.decorators import recorded, tool, traced_fn
     from lumen_otel.tracing.events import decision, event, thinking_step
     from lumen_otel.tracing.replaying import replaying
+    from lumen_otel.tracing.scores import current_run_id, score
 
 # Imported on first use: the command line needs no OpenTelemetry, and a traced program no reports.
 _HOMES = {
@@ -51,6 +52,7 @@ _HOMES = {
     "TraceQuery": "analysis.query.builder",
     "UncheckableLimitError": "errors",
     "atrace": "tracing.blocks",
+    "current_run_id": "tracing.scores",
     "decision": "tracing.events",
     "diagnose": "analysis.findings.api",
     "event": "tracing.events",
@@ -61,6 +63,7 @@ _HOMES = {
     "recorded": "tracing.decorators",
     "replaying": "tracing.replaying",
     "scope": "tracing.blocks",
+    "score": "tracing.scores",
     "thinking_step": "tracing.events",
     "tool": "tracing.decorators",
     "trace": "tracing.blocks",
@@ -88,6 +91,7 @@ __all__ = [
     "UncheckableLimitError",
     "__version__",
     "atrace",
+    "current_run_id",
     "decision",
     "diagnose",
     "event",
@@ -98,6 +102,7 @@ __all__ = [
     "recorded",
     "replaying",
     "scope",
+    "score",
     "thinking_step",
     "tool",
     "trace",

@@ -18,6 +18,7 @@ COMMANDS = {
     "run": "Run a program and record its model and tool calls.",
     "traces": "List the recorded runs, newest first.",
     "show": "Show a run as a tree, or one step in full.",
+    "score": "Add scores to a run, such as solved=1.",
     "tail": "Follow all runs live, event by event.",
     "dashboard": "See the runs in a browser, and accept OTLP from any language.",
     "replay": "Re-execute a program against a run, or print the run's steps.",

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from typing import Protocol
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.system import fork
@@ -12,11 +13,23 @@ from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.open_span import LimitScope, OpenSpan, Outcome
 from lumen_otel.recording.program import command_id, program_name
 
+if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
+
 # A server never exits, so its implicit run must end some other way.
 MAX_STEPS = 1000
 MAX_EVENTS = 100_000
 MAX_IO_CALLS = 5000
 MAX_IDLE_SECONDS = 300
+
+
+class EndedRun(NamedTuple):
+    destination: Destination
+    root: SpanContext
+
+
+# The last run of its own that a thread or task ended, and how far which implicit run had got by then.
+_ended_here: ContextVar[tuple[EndedRun, object] | None] = ContextVar("lumen-ended-run", default=None)
 
 
 class _Recorder(Protocol):
@@ -37,6 +50,8 @@ class ImplicitRun:
         self._paused: OpenSpan | None = None
         self.limits: LimitScope | None = None  # each of the process's implicit runs takes them over from the last
         self.events = self.io_calls = 0
+        self._last_ended: tuple[EndedRun, int] | None = None  # with its steps
+        self._has_others = False  # runs of their own have ended in this process
         command = command_id()
         self.spans_command = command is not None
         self._first_id = None if command is None else int(command, 16)
@@ -44,6 +59,34 @@ class ImplicitRun:
     @property
     def open_root(self) -> OpenSpan | None:
         return self._root
+
+    @property
+    def is_left_out(self) -> bool:
+        """The process's work was all in runs of their own."""
+        return self._has_others and self._progress() is None
+
+    def note_end(self, root: OpenSpan) -> None:
+        """Of any span without a parent in this process."""
+        if root.kind != "process":
+            self._has_others = True
+            _ended_here.set((EndedRun(root.destination, root.ids), self._progress()))
+        elif root.totals.steps:
+            self._last_ended = (EndedRun(root.destination, root.ids), root.totals.steps)
+
+    def last_at_work(self) -> EndedRun | None:
+        """The run that has just ended in this thread or task, or the implicit one that ended. None for the open one."""
+        if (here := _ended_here.get()) is not None:
+            ended, progress = here
+            if progress == self._progress() and ended.destination is self._recorder.destination:
+                return ended
+        is_busy = self._root is not None and self._root.totals.steps
+        return None if is_busy or self._last_ended is None else self._last_ended[0]
+
+    def _progress(self) -> tuple[int, int] | None:
+        """The trace id of the latest implicit run with a step, and its number of steps."""
+        if (root := self._root) is not None and root.totals.steps:
+            return root.ids.trace_id, root.totals.steps
+        return self._last_ended and (self._last_ended[0].root.trace_id, self._last_ended[1])
 
     def root(self) -> OpenSpan:
         fork.catch_up()

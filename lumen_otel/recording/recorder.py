@@ -243,6 +243,7 @@ class Recorder:
         if span.parent is None:
             if self.chance is not None:
                 self.chance.run_ends(span)
+            self.implicit_run.note_end(span)
             self._last_ended_root = None if span.is_never_current else (span.destination, span.trace_id, span.span_id)
         if span.refusal is not None and self.metrics is not None:
             self.metrics.refused(span.refusal.rule, span.labels)

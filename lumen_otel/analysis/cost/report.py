@@ -7,6 +7,7 @@ from datetime import datetime, tzinfo
 from typing import Any, Literal, NamedTuple
 
 from lumen_otel.analysis.cost.spend import Spend, percent, rounded
+from lumen_otel.analysis.cost.successes import SuccessCost
 from lumen_otel.core.formatting import counted, dollars, signed_dollars
 from lumen_otel.core.model.calendar import END_OF_TIME
 from lumen_otel.sources.queries import Names, Period
@@ -63,6 +64,7 @@ class CostReport:
     anomalies: list[CostAnomaly]  # the most expensive of `anomaly_count`
     anomaly_count: int
     recorded: Spend | None = None  # what the records say, if this report is repriced
+    scores: tuple[SuccessCost, ...] = ()  # one for each key that is a score
 
     @property
     def total_usd(self) -> float:
@@ -106,7 +108,7 @@ class CostReport:
     @property
     def notes(self) -> list[str]:
         """What helps to read the total, though nothing is missing from it."""
-        spend, sentences = self.spend, []
+        spend, sentences = self.spend, [sentence for score in self.scores for sentence in score.sentences()]
         if (before := self.recorded) is not None:
             change = rounded(spend.usd) - rounded(before.usd)
             difference = f" ({signed_dollars(change)})" if before.known_usd is not None and change else ""
@@ -161,6 +163,7 @@ class CostReport:
             "notes": self.notes,
             "recorded_usd": self.recorded and self.recorded.known_usd,
             **{f"by_{keys[0]}": self.by(keys[0]) for keys in self.tables if len(keys) == 1},
+            **({"scores": [score.as_json() for score in self.scores]} if self.scores else {}),
             "groups": self.rows(),
             "trend": [{self.trend_unit: name, "cost_usd": spend.known_usd} for (name,), spend in self.trend.items()],
             "anomalies": [vars(anomaly) for anomaly in self.anomalies],

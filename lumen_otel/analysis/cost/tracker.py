@@ -13,6 +13,7 @@ from msgspec import structs
 
 from lumen_otel.analysis.cost.report import TIME_KEYS, CostAnomaly, CostReport, Keys, Scope, Table, in_order
 from lumen_otel.analysis.cost.spend import Spend, rounded
+from lumen_otel.analysis.cost.successes import SuccessCost
 from lumen_otel.analysis.periods import period_of, time_zone
 from lumen_otel.analysis.reader import Reader
 from lumen_otel.core.formatting import dollars
@@ -24,7 +25,7 @@ from lumen_otel.core.model.usage import READ_IN_PART
 from lumen_otel.core.pricing import Pricer
 from lumen_otel.core.pricing.breakdown import CostBreakdown
 from lumen_otel.sources.directory.index.tables import query_runs
-from lumen_otel.sources.queries import CALL_KEYS, Names, Period, Queryable, Reports, RunCounts, RunFilter
+from lumen_otel.sources.queries import CALL_KEYS, SCORE_KEY, Names, Period, Queryable, Reports, RunCounts, RunFilter
 
 
 def repriced(run: Run, pricer: Pricer) -> Run:
@@ -113,7 +114,10 @@ class CostQuestion:
         for keys in _ALWAYS:
             if keys not in tables:
                 tables[keys] = _table(reports, keys, period, zone)
-        return self._report(reports, asked, tables, tables["model",], self._trend(reports, tables), MOST_ANOMALIES)
+        report = self._report(reports, asked, tables, tables["model",], self._trend(reports, tables), MOST_ANOMALIES)
+        scores = {key.removeprefix(SCORE_KEY): tables[key,] for key in self.by if key.startswith(SCORE_KEY)}
+        costs = (SuccessCost.of(name, reports.score_counts(name, period), table) for name, table in scores.items())
+        return replace(report, scores=tuple(costs))
 
     def _report(
         self,
@@ -181,8 +185,9 @@ class CostQuestion:
 def _checked_key(given: str) -> str:
     kind, colon, tag = given.strip().partition(":")
     keys = (*CALL_KEYS, *_TAG_KEYS, *TIME_KEYS)
-    if (kind := kind.lower()) not in keys or (colon and not (kind == "tag" and tag)):
-        raise GroupingError(f"{given!r} is not a key; choose from {', '.join((*keys, 'tag:NAME'))}")
+    kind = kind.lower()
+    if not (kind in ("tag", "score") and tag if colon else kind in keys):
+        raise GroupingError(f"{given!r} is not a key; choose from {', '.join((*keys, 'tag:NAME', 'score:NAME'))}")
     return kind + colon + tag.encode(errors="backslashreplace").decode()  # an argument need not be UTF-8
 
 

@@ -90,7 +90,8 @@ class EventStream:
         ended = [span for span in now.spans if span.status != "unfinished"]
         lost = [span for span in now.spans if span.status == "unfinished" and span.writer in dead]
         exchanges = {span.span_id: [*self._exchanges.pop(span.span_id, {}).values()] for span in (*ended, *lost)}
-        run.has_begun = run.has_begun or bool(run.logged) or any(span.kind not in IDLE_KINDS for span in now.spans)
+        has_work = any(span.kind not in (*IDLE_KINDS, "score") for span in now.spans)
+        run.has_begun = run.has_begun or bool(run.logged) or has_work
         yield from run.logged.values()
         if run.has_begun:
             yield from derived_from(run.deriver, started, ended, exchanges)

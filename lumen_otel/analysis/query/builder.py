@@ -16,6 +16,7 @@ from lumen_otel.analysis.query.selection import UNSUCCESSFUL, Selection
 from lumen_otel.analysis.reader import Reader
 from lumen_otel.core.config import Settings
 from lumen_otel.core.model.run import Run, RunStatus
+from lumen_otel.core.model.scores import ScoreCondition
 from lumen_otel.sources.queries import Period, SortKey
 
 
@@ -103,6 +104,10 @@ class TraceQuery(Reader):
     def has_errors(self) -> TraceQuery:
         """A step or agent raised an error, even if the run went on to complete."""
         return self._where(has_errors=True)
+
+    def score(self, condition: str) -> TraceQuery:
+        """Has this score, such as `solved`, or has it with such a value, as in `solved<1`."""
+        return self._where(scores=(*self._selection.where.scores, ScoreCondition.parse(str(condition))))
 
     def search(self, text: str) -> TraceQuery:
         """The text occurs, in any case, in a message, an answer, a tool's arguments or result, or an error."""

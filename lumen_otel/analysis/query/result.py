@@ -11,6 +11,7 @@ from typing import NamedTuple
 from lumen_otel.analysis.cost.spend import Spend, rounded
 from lumen_otel.core.formatting import counted
 from lumen_otel.core.model.run import Run, Span
+from lumen_otel.core.model.scores import scores_of
 from lumen_otel.sources.queries import RunFacts
 
 
@@ -46,6 +47,10 @@ class FoundRun:
     @property
     def steps(self) -> list[Span]:
         return self.run.steps
+
+    @property
+    def scores(self) -> dict[str, float]:
+        return {name: score.value for name, score in scores_of(self.run).items()}
 
     def __repr__(self) -> str:
         return f"<run {self.trace_id[:8]} {self.agent_id!r} {self.status} {self.spend.label()}>"

@@ -13,6 +13,7 @@ from lumen_otel.analysis.run.unheld_tools import effects_of
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.events import Event
 from lumen_otel.core.model.run import Labels, ModelCall, Run, RunStatus, Span
+from lumen_otel.core.model.scores import scores_of
 from lumen_otel.core.model.usage import Cost
 from lumen_otel.sources.queries import RunFacts
 
@@ -79,6 +80,7 @@ def run_json(run: Run, events: Iterable[Event]) -> dict[str, Any]:
         "inputs": [input_json(number, given) for number, given in enumerate(run.inputs, 1)],
         "io": [io_json(number, call) for number, call in enumerate(run.io, 1)],
         "gaps": [gap_json(span) for span in run.spans if span.kind == "gap"],
+        "scores": [score.as_json() for score in scores_of(run).values()],
     }
 
 

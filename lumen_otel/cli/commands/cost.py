@@ -49,7 +49,8 @@ class _SeveralKeys(click.Command):
     "--by",
     multiple=True,
     metavar="KEY...",
-    help="Any of agent, model, provider, user, session, tag, tag:NAME, wu, node, day and hour. Several keys nest.",
+    help="Any of agent, model, provider, user, session, tag, tag:NAME, score:NAME, wu, node, day and hour. "
+    "Several keys nest.",
 )
 @click.option("--reprice", is_flag=True, help="Price the calls by today's lumen.toml and table. Changes no record.")
 @click.option("--limit", type=click.IntRange(min=1), metavar="N", help=f"Names for each key, in text. Default: {ROWS}.")

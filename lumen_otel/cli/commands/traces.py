@@ -29,10 +29,12 @@ from lumen_otel.cli.reading import (
 )
 from lumen_otel.core.formatting import counted, elapsed
 from lumen_otel.core.model.run import RunStatus
+from lumen_otel.core.model.scores import ScoreCondition
 from lumen_otel.sources.queries import Queryable, RunFacts, RunFilter, SortKey
 
 SCREENFUL = 20
 _SHORT_ID = 8
+_SCORE_HELP = "Has this score, or such a value of it: solved, 'solved<1'."
 _COLUMNS = (
     Column("Run"),
     Column("Agent", shrinks=True),
@@ -63,6 +65,7 @@ def _dollars(ctx: click.Context, option: click.Parameter, usd: float | None) -> 
 @click.option("--failed", is_flag=True, help="Failed, crashed or stopped.")
 @click.option("--model", "models", multiple=True, metavar="TEXT", help="Called a model with this in its name.")
 @click.option("--tool", "tools", multiple=True, metavar="NAME", help="Called this tool.")
+@click.option("--score", "scores", multiple=True, type=ScoreCondition.parse, metavar="TEST", help=_SCORE_HELP)
 @click.option("--has-errors", is_flag=True, help="A step raised an error, whatever the run's status.")
 @click.option("--min-cost", type=float, callback=_dollars, metavar="USD")
 @click.option("--max-cost", type=float, callback=_dollars, metavar="USD")
@@ -107,7 +110,7 @@ def command(trace_dir: str | None, location: str | None, output_format: str, **o
 
 
 def _selection(options: dict[str, Any], zone: tzinfo | None) -> Selection:
-    same_names = ("agent", "agent_contains", "user", "session", "models", "tools")
+    same_names = ("agent", "agent_contains", "user", "session", "models", "tools", "scores")
     ranges = ("min_cost", "max_cost", "min_steps", "max_steps")
     tags = (tag.partition("=") for tag in options["tags"])
     where = RunFilter(

@@ -19,6 +19,7 @@ from lumen_otel.core.formatting import counted, elapsed, local_time
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.events import Event
 from lumen_otel.core.model.run import Run, Span
+from lumen_otel.core.model.scores import scores_of, shown_value
 
 _DEEPEST_INDENT = 6  # deeper levels would leave no room for a name
 
@@ -49,6 +50,9 @@ def write_run(terminal: Terminal, run: Run, events: Sequence[Event] = (), *, fol
     if parent := run.parent_trace_id:
         terminal.line((f"{relation(run)} run {parent[:8]}", "dim"))
     _write_inputs(terminal, run)
+    for score in scores_of(run).values():
+        comment = " ".join((score.comment or "").split())
+        terminal.prose(comment, lead=(f"Score: {score.name}={shown_value(score.value)}  ", "bold"))
     terminal.line()
     if not summary.step_count and not any(span.kind in ("gap", "io") for span in run.spans):
         terminal.line("No model or tool call is recorded in this run.")

@@ -70,7 +70,7 @@ _CONTENT_FREE = (
     r"(lumen|server|code|network|thread)\..*|error\.type|user\.(id|hash|roles)|session\.(id|previous_id)"
     r"|http\.(request\.method|route)|url\.(scheme|path)"
     r"|gen_ai\.(system|(operation|provider|agent|workflow|tool)\.(name|id|type)|tool\.call\.id|conversation\.id"
-    r"|output\.type|request\.(model|encoding_formats|reasoning\..*)|response\.(id|model|finish_reasons))"
+    r"|evaluation\.name|output\.type|request\.(model|encoding_formats|reasoning\..*)|response\.(id|model|finish_reasons))"
     r"|.*\.(service_tier|system_fingerprint|span\.kind|model_name|stop_reason)|openai\.api\.type"
     r"|llm\.(provider|system|request\.type|finish_reason)|tool\.name|traceloop\.(entity|workflow)\.(name|path)"
 )

@@ -9,7 +9,7 @@ from decimal import Decimal
 from typing import Any, NamedTuple
 
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import Run
+from lumen_otel.core.model.run import Run, Span
 
 MAX_NAME_CHARS = 200
 MAX_VALUE = 1e15  # whole numbers up to this are exact, and sums of them stay finite
@@ -33,11 +33,20 @@ class Score(NamedTuple):
 
 def scores_of(run: Run) -> dict[str, Score]:
     """By name. A later score takes the place of an earlier one of the same name."""
-    found = {}
-    for span in run.spans:
-        if span.kind == "score" and (value := stated_value(span.details.get(names.SCORE_VALUE))) is not None:
-            found[span.name] = Score(span.name, value, span.output_preview, span.start_ns)
-    return dict(sorted(found.items()))
+    latest = {score.name: score for span in run.spans if (score := score_in(span)) is not None}
+    return dict(sorted(latest.items()))
+
+
+def score_in(span: Span) -> Score | None:
+    if span.kind != "score" or (value := stated_value(span.details.get(names.SCORE_VALUE))) is None:
+        return None
+    return Score(span.name, value, span.output_preview, span.start_ns)
+
+
+def evaluation_attributes(score: Score) -> names.Attributes:
+    """Those of the GenAI conventions' event for it."""
+    comment = {} if score.comment is None else {names.SCORE_COMMENT: score.comment}
+    return {names.SCORE_NAME: score.name, names.SCORE_VALUE: score.value, **comment}
 
 
 def shown_value(value: float) -> str:

@@ -17,6 +17,8 @@ from lumen_otel.recording import current
 from lumen_otel.recording.otel_compat import replace_attributes, replace_events, replace_status
 from lumen_otel.recording.steps.exported_content import MAX_ATTRIBUTE_BYTES
 
+_KEPT_OF_EVENTS = ("exception.type", names.SCORE_NAME, names.SCORE_VALUE)
+
 
 def exportable(span: ReadableSpan) -> ReadableSpan:
     """Several instrumentors record prompts unless told not to. The program's own exporters still get those."""
@@ -65,7 +67,7 @@ def _without_content(span: ReadableSpan, marks: Mapping[str, Any]) -> ReadableSp
 
 
 def _bare(event: Event) -> Event:
-    kept = {name: value for name, value in (event.attributes or {}).items() if name == "exception.type"}
+    kept = {name: value for name, value in (event.attributes or {}).items() if name in _KEPT_OF_EVENTS}
     return Event(event.name, kept, event.timestamp)
 
 

@@ -109,8 +109,9 @@ def run_rows(scan: Scan, values: Values, labels: Mapping[str, str], fields: Mapp
     query.add(span=span)
     traces = query.select("TraceId, groupArray(span) AS copies", "GROUP BY TraceId")
     query = Query(f"({traces})", ["TraceId", "copies"])
-    # I/O has no part in a run's times, status or totals.
-    query.add(in_order="arraySort(s -> (s.start_ns, s.id, s.rank), arrayFilter(s -> s.kind != 'io', copies))")
+    # I/O and scores have no part in a run's times, status or totals.
+    counted = "arrayFilter(s -> s.kind NOT IN ('io', 'score'), copies)"
+    query.add(in_order=f"arraySort(s -> (s.start_ns, s.id, s.rank), {counted})")
     query.add(spans="arrayFilter((s, n) -> n = 1, in_order, arrayEnumerateUniq(arrayMap(s -> s.id, in_order)))")
     # Numbering ids and parents together gives a parent its span's place, or a later one if it is not there.
     numbered = "arrayEnumerateDense(arrayConcat(arrayMap(s -> s.id, spans), arrayMap(s -> s.parent, spans)))"

@@ -72,6 +72,7 @@ _KIND = f"""multiIf(
         AND stated_output < 0, 'span',
     is_foreign, stated_kind,
     {_has(names.GAP_CAUSE)}, 'gap',
+    {_has(names.SCORE_VALUE)}, 'score',
     basis != '' OR (replayed AND asked_model != ''), 'llm',
     stated_kind = 'llm' AND NOT startsWith(SpanName, operation), 'span',
     operation = 'invoke_workflow' AND ParentSpanId = '' AND NOT {_has(names.AGENT_NAME)}, 'process',

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from lumen_otel.core.config import Settings
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.conventions import text, without_content
-from lumen_otel.core.model.dedup import parents_first
+from lumen_otel.core.model.dedup import SCOPE_NAME, parents_first
 from lumen_otel.core.model.events import Event
 from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, Run, Span
 from lumen_otel.core.pricing import Pricer
@@ -28,6 +28,7 @@ from lumen_otel.storage.otlp.codec.spans import CONSUMER, REQUEST, SERVER, Batch
 from lumen_otel.storage.otlp.reading.normalize import SpanReading
 from lumen_otel.storage.otlp.reading.previews import with_previews
 from lumen_otel.storage.otlp.reading.reconstruction import has_content, reconstructed
+from lumen_otel.storage.otlp.reading.scores import score_spans
 
 _CONTENT = Completeness.BYTES | Completeness.MESSAGES
 _KEY_OF_THIS_PROCESS = os.urandom(32)  # so that one secret gets one placeholder in two sources that are compared
@@ -129,8 +130,8 @@ class SpanReader:
         best: dict[str, Copy] = {}
         for batch in batches:
             process, service = process_of(batch), text(batch.resource, "service.name")
-            for delivered in batch.spans:
-                reading = SpanReading(delivered, batch.scope)
+            for reading in _readings(batch):
+                delivered = reading.delivered
                 try:
                     span = reading.span(self._pricer.price_call, service=service, writer=process)
                 except OtlpError as error:
@@ -160,6 +161,14 @@ class SpanReader:
         except (OtlpError, RecursionError) as error:
             self._note(f"a step of run {delivered.trace_id[:8]} has no content: {error}")
             return completeness & ~_CONTENT, []
+
+
+def _readings(batch: Batch) -> Iterator[SpanReading]:
+    """Its spans, and one for each score that another tool put on them. A recording has those already."""
+    for delivered in batch.spans:
+        yield (reading := SpanReading(delivered, batch.scope))
+        if reading.kind != "score" and STORED_SPAN not in delivered.attributes:
+            yield from (SpanReading(score, SCOPE_NAME) for score in score_spans(delivered))
 
 
 def process_of(batch: Batch) -> str:

@@ -10,11 +10,12 @@ import msgspec
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.dedup import SCOPE_NAME
 from lumen_otel.core.model.run import ModelCall, Run, Span
+from lumen_otel.core.model.scores import evaluation_attributes, score_in
 from lumen_otel.storage.journal.exchanges import Description
 from lumen_otel.storage.otlp.bundle.events import span_events
 from lumen_otel.storage.otlp.bundle.exchanges import ExchangeWriter
 from lumen_otel.storage.otlp.bundle.recorded import STORED_SPAN, Recorded
-from lumen_otel.storage.otlp.codec.spans import CLIENT, ERROR, INTERNAL, UNSET, Batch, OtlpSpan
+from lumen_otel.storage.otlp.codec.spans import CLIENT, ERROR, INTERNAL, UNSET, Batch, OtlpEvent, OtlpSpan
 
 _OTLP_HAS = ("span_id", "parent_id", "start_ns", "end_ns")
 _OPERATIONS = {
@@ -36,6 +37,10 @@ def batches_of(recorded: Recorded) -> Iterator[Batch]:
         made, writer = _otlp_span(run, span, description), writers[run.trace_id]
         made.events = [event for one in recorded.exchanges.get(span.span_id, ()) for event in writer.events(one)]
         made.events += logged.get(span.span_id, ())
+        if (score := score_in(span)) is not None:
+            made.name = f"score {score.name}"
+            made.attributes[names.SCORE_NAME] = score.name
+            made.events.append(OtlpEvent(names.EVALUATION_EVENT, score.time_ns, evaluation_attributes(score)))
         yield Batch({**services[run.trace_id], **description.resource}, [made], SCOPE_NAME)
 
 

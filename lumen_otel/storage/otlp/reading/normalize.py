@@ -17,6 +17,7 @@ from lumen_otel.storage.otlp.bundle.recorded import STORED_SPAN
 from lumen_otel.storage.otlp.bundle.to_runs import stored_span
 from lumen_otel.storage.otlp.codec.spans import ERROR, OtlpSpan
 from lumen_otel.storage.otlp.reading.messages import parsed
+from lumen_otel.storage.otlp.reading.scores import scores_on
 
 STORED_COST = "lumen.cost.stored_usd"  # what lumen-ai or Kova wrote down
 STORED_COST_NOTE = (
@@ -83,6 +84,8 @@ class SpanReading:
             stored = stored_span(span)
             running = {names.STILL_RUNNING: True} if _is_true(attributes.get(names.STILL_RUNNING)) else {}
             return replace(stored, details=_well_typed({**stored.details, **running}))
+        if kind == "score":
+            return _score_span(span, writer)
         call = _call(span, stated, price) if stated is not None and status != "unfinished" else None
         name = (stated.asked or (call.model if call else span.name)) if stated else _name(span, kind)
         details = _well_typed(_details(attributes)) if "lumen" in "".join(attributes) else {}
@@ -134,6 +137,8 @@ def _kind(span: OtlpSpan, scope: str) -> SpanKind:
         return kind
     if names.GAP_CAUSE in attributes:
         return "gap"
+    if names.SCORE_VALUE in attributes and next(scores_on(span), None):
+        return "score"
     if names.COST_BASIS in attributes or (names.REPLAYED in attributes and names.REQUEST_MODEL in attributes):
         return "llm"
     if operation == "invoke_workflow" and span.parent_id is None and names.AGENT_NAME not in attributes:
@@ -141,6 +146,22 @@ def _kind(span: OtlpSpan, scope: str) -> SpanKind:
     if names.GRAPH_NODE in attributes and kind == "span":
         return "node"
     return "retriever" if operation == "retrieval" else kind
+
+
+def _score_span(span: OtlpSpan, writer: str) -> Span:
+    score = next(scores_on(span))
+    return Span(
+        span_id=span.span_id,
+        kind="score",
+        name=score.name,
+        start_ns=span.start_ns,
+        writer=writer,
+        status="ok",
+        parent_id=span.parent_id,
+        end_ns=span.start_ns,
+        output_preview=score.comment,
+        details={names.SCORE_VALUE: score.value},
+    )
 
 
 def _name(span: OtlpSpan, kind: SpanKind) -> str:
