@@ -140,7 +140,7 @@ def activate(libraries: Collection[str], tracer_provider: TracerProvider | None 
             recorder.exports_content = settings_loaded and exports_content()
             _pass_to_children(settings, arguments)
             with faults.contained("setting up the export"):
-                export.configure(None if recorder.is_silent else settings)
+                export.configure(settings if recorder.exports else None)
             if _state.common is None:
                 with faults.contained("setting up the tracer provider"):  # the record and the limits need none
                     provider.connect(tracer_provider)

@@ -10,7 +10,8 @@ from lumen_otel.recording.recorder import Recorder
 
 def enforce_limits(recorder: Recorder, caps: tuple[CostCap, ...] = (), settings: Settings | None = None) -> None:
     """A pure replay spends nothing, so it has no limits."""
-    if (caps or (settings or recorder.destination.settings).has_limits) and not recorder.is_silent:
+    has_limits = caps or recorder.trial or (settings or recorder.destination.settings).has_limits
+    if has_limits and not recorder.is_silent:
         _install(recorder)
 
 

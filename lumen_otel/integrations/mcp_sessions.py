@@ -111,8 +111,9 @@ def _patch_transport(patches: Patches, name: str, module: ModuleType) -> None:
                 yield streams
             return
         seal = _seal()
-        server.is_absent = seal is not None and seal.blocks(server.effect)
-        if seal is not None and not server.is_absent:
+        if seal is not None and seal.blocks(server.effect):
+            server.is_absent = not seal.needs_server()
+        elif seal is not None:
             effects.tell(server.effect)
         async with _admitting(_nowhere(gives_session_id) if server.is_absent else connect(*args, **kwargs)) as streams:
             server.write_stream = streams[1]

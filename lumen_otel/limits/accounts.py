@@ -17,7 +17,7 @@ from lumen_otel.recording.program import program_name
 if TYPE_CHECKING:
     from lumen_otel.core.redaction.masker import Masker
     from lumen_otel.recording.destination import Destination
-    from lumen_otel.recording.open_span import CostCap
+    from lumen_otel.recording.open_span import CostCap, Trial
 
 UNITS_PER_DOLLAR = 10**9
 _MOST_UNITS = 2 * 10**18  # twice the highest limit, and within 64 bits
@@ -33,7 +33,7 @@ def units(usd: float) -> int:
 class Account(NamedTuple):
     key: str
     rule: str  # the setting or argument that gave the limit
-    scope: str  # run, trace, daily, monthly, user or agent
+    scope: str  # run, trace, trial, daily, monthly, user or agent
     limit: int
     period: str | None = None  # "2027-01", or "2027-01-31"; None for a run's
     name: str | None = None  # of the user or agent, masked
@@ -55,14 +55,14 @@ class Account(NamedTuple):
     @property
     def setting(self) -> str:
         """Where the user would look for it."""
-        if self.rule == "max_cost_usd":
+        if self.rule in ("max_cost_usd", "--max-cost"):
             return self.rule
         return f"[{self.rule}] in lumen.toml" if self.rule.endswith("_budgets") else f"LUMEN_{self.rule.upper()}"
 
     @property
     def owner(self) -> str:
         if self.period is None:
-            return "this run" if self.scope == "run" else "this trace() block"
+            return "this trace() block" if self.scope == "trace" else f"this {self.scope}"
         return f"{self.scope} {self.name!r} in {self.period} (UTC)" if self.name else f"{self.period} (UTC)"
 
     def number(self, amount: int) -> float:
@@ -85,16 +85,22 @@ def run_accounts(settings: Settings, origin_id: str, caps: Sequence[CostCap] = (
     return accounts
 
 
-def period_accounts(destination: Destination, labels: Labels) -> list[Account]:
+def period_accounts(destination: Destination, labels: Labels, trial: Trial | None = None) -> list[Account]:
     """`labels` are masked."""
     settings, masker = destination.settings, destination.masker
     period = period_now(settings)
     accounts = [overall_account(settings, period)]
+    if trial is not None:  # real money, but no user's or agent's
+        return [trial_account(trial.id, trial.max_cost_usd or 0.0), *filter(None, accounts)]
     if labels.user_id:
         accounts.append(named_account(settings, masker, period, "user", labels.user_id))
     if settings.budget_usd_per_agent is not None or settings.agent_budgets:
         accounts.append(named_account(settings, masker, period, "agent", labels.agent or masker.name(program_name())))
     return [account for account in accounts if account is not None]
+
+
+def trial_account(trial_id: str, usd: float) -> Account:
+    return Account(f"trial/{trial_id}/usd", "--max-cost", "trial", units(usd))
 
 
 def overall_account(settings: Settings, period: str) -> Account | None:

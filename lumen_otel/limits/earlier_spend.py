@@ -46,7 +46,7 @@ class _Call(NamedTuple):
     writer: str
     spent: int
     user: str | None
-    agent: str
+    agent: str | None
 
     def name_in(self, scope: str) -> str | None:
         return "" if scope == "all" else self.user if scope == "user" else self.agent
@@ -135,11 +135,11 @@ class EarlierSpend:
         first_ns, last_ns = (int(edge(self._period).timestamp()) * 10**9 for edge in (period_start, period_end))
         calls = []
         for run in changed_runs(self._layout, report_unread, since_ns=max(first_ns, since_us * 1000)):
-            program = run.agent_id
+            program, is_a_trials = run.agent_id, run.detail(names.TRIAL_ID) is not None
             for span in run.spans:
                 is_paid_here = span.cost_usd and not span.replayed and names.IMPORTED not in span.details
                 if is_paid_here and span.end_ns is not None and first_ns <= span.start_ns < last_ns:
-                    user, agent = span.labels.user_id, span.labels.agent or program
+                    user, agent = (None, None) if is_a_trials else (span.labels.user_id, span.labels.agent or program)
                     calls.append(_Call(span.end_ns // 1000, span.writer, units(span.cost_usd or 0.0), user, agent))
         return calls
 

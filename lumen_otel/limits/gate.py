@@ -27,7 +27,7 @@ from lumen_otel.recording import current
 from lumen_otel.recording.costs import price_attempt
 from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.gates import Decision, Gate
-from lumen_otel.recording.open_span import LimitScope, OpenSpan, span_in
+from lumen_otel.recording.open_span import LimitScope, OpenSpan, Trial, span_in
 from lumen_otel.recording.step_requests import (
     ModelRequest,
     RecordedResponse,
@@ -91,7 +91,8 @@ class LimitsGate(Gate):
         if isinstance(request, ToolRequest):
             self._admit_tool(request)
         else:
-            yield from self._admit_call(request, accounts + period_accounts(span.destination, span.labels))
+            budgets = period_accounts(span.destination, span.labels, span.recorder.trial)
+            yield from self._admit_call(request, accounts + budgets)
         return None
 
     def answered(self, request: StepRequest, response: RecordedResponse) -> None:
@@ -140,7 +141,8 @@ class LimitsGate(Gate):
         destination, hold = collector.destination, job.hold
         settings = destination.settings
         if not job.was_submitted:
-            accounts = run_accounts(settings, *collector.limits) + period_accounts(destination, collector.labels)
+            budgets = period_accounts(destination, collector.labels, collector.recorder.trial)
+            accounts = run_accounts(settings, *collector.limits) + budgets
             self.reservations.open(destination, accounts)
         elif hold is not None and hold.store == settings.store_digest:
             accounts = [Account(*fields) for fields in hold.accounts]
@@ -169,7 +171,7 @@ class LimitsGate(Gate):
         settings = destination.settings
         accounts = run_accounts(settings, *(LimitScope(trace_id) if above is None else above.limits))
         charge = Charge(units(call.cost.usd or 0.0), calls=0 if is_counted else 1)
-        accounts += period_accounts(destination, by)
+        accounts += period_accounts(destination, by, _current_trial())
         self.reservations.open(destination, accounts)
         self.reservations.charge(settings, accounts, charge, trace_id)
 
@@ -178,7 +180,7 @@ class LimitsGate(Gate):
             return
         if isinstance(settings := connection.destination.settings, UnknownLimits):
             raise refusals.unknown_limits(settings.problem)
-        budgets = period_accounts(connection.destination, connection.labels)
+        budgets = period_accounts(connection.destination, connection.labels, _current_trial())
         if accounts := run_accounts(settings, *connection.limits) + budgets:
             raise refusals.unseen_connection(accounts[0], connection.library, connection.host)
 
@@ -186,7 +188,7 @@ class LimitsGate(Gate):
         recorder = current.recorder
         if recorder is not None:
             span = span_in(otel_context.get_current()) or recorder.inherited
-            if recorder.destination.settings.has_limits or (span is not None and span.limits.caps):
+            if recorder.trial or recorder.destination.settings.has_limits or (span is not None and span.limits.caps):
                 raise refusals.internal_fault(activity)
 
     def _stop(self, key: str, refusal: BudgetExceededError) -> BudgetExceededError:
@@ -226,6 +228,8 @@ class LimitsGate(Gate):
                 _check_context(span, forecast, share)
             if in_dollars is not None:
                 bounds = self._bounds(span, forecast, in_dollars)
+                if any(account.scope == "trial" for account in accounts):  # a stop costs a trial only one re-run
+                    bounds = Bounds(bounds.held, bounds.held)
         calls = int(request.number == 1)  # an SDK's retry is the same call
         reservation = self.reservations.reservation(request, accounts, bounds, calls) if accounts else None
         self._flights[span.span_id] = _Flight(forecast, reservation)
@@ -263,6 +267,10 @@ class LimitsGate(Gate):
                 charge = Charge() if forecast is None else _charge_for(span, forecast, reservation)
             self.reservations.settle(reservation, charge)
         return True
+
+
+def _current_trial() -> Trial | None:
+    return None if current.recorder is None else current.recorder.trial
 
 
 def _list_against(tool: str, settings: Settings) -> str | None:

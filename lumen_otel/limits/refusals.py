@@ -16,6 +16,8 @@ _LONGEST_COMMAND = 500  # characters; the message may be shown to a model, and i
 
 
 def _resume(span: OpenSpan) -> str:
+    if span.recorder.trial is not None:
+        return "then try again."
     if not span.destination.keeps_content:
         return "then run it again: a run that was recorded without content cannot be resumed."
     words, folder = command()

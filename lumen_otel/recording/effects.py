@@ -21,11 +21,12 @@ from lumen_otel.recording.callers import frames
 from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.program import PLAN_VARIABLE
 
-_WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
+WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _NO_FILE_OF_THE_PROGRAMS = re.compile(
     r"^/(dev|proc)/|^\\\\\.\\|[/\\](__pycache__|\.pytest_cache|\.hypothesis)([/\\]|$)"
 )
 _HARMLESS_SQLITE = re.compile(r"^$|^(file:)?:memory:|^file:.*[?&](mode=(memory|ro)|immutable=1)(&|$)")
+_PASSING_ON = (__name__, "lumen_otel.integrations.file_copies", "wrapt.wrappers")
 # Lumen at work for itself. Its wrappers around the program's own calls are in other packages.
 _LUMENS_OWN = re.compile(
     r"(lumen_exporters|lumen_otel\.(storage|sources|limits|replay|checkpoints|pytest_plugin|core"
@@ -148,11 +149,17 @@ def _is_lumens_own() -> bool:
 
 
 def _calling_module() -> object:
-    return next((frame.f_globals.get("__name__") for frame in frames() if frame.f_globals is not globals()), None)
+    modules = (frame.f_globals.get("__name__") for frame in frames())
+    return next((module for module in modules if module not in _PASSING_ON), None)
+
+
+def is_the_programs_change(path: str) -> bool:
+    """Whether a listener would be told of a change to it, from here."""
+    return _changed(path) is not None and not _is_lumens_own()
 
 
 def _opened(path: Any, mode: str | None, flags: int) -> Effect | None:
-    effect = _changed(path) if flags & _WRITING else None
+    effect = _changed(path) if flags & WRITING else None
     return effect and effect._replace(replaces=bool(flags & os.O_TRUNC))
 
 
@@ -189,13 +196,14 @@ def _made_temporary(path: Any) -> None:
     _temporary_paths.append(os.path.abspath(os.fsdecode(path)))
 
 
-def _opened_sqlite(database: Any) -> Effect | None:
+def opened_sqlite(database: Any) -> Effect | None:
     name = os.fsdecode(database) if isinstance(database, str | bytes | os.PathLike) else ""
-    if _HARMLESS_SQLITE.match(name):
-        return None
-    if name.startswith("file:"):
-        name = unquote(re.sub(r"^file:(//[^/]*)?|\?.*", "", name))
-    return _changed(name, kind="sqlite")
+    return None if _HARMLESS_SQLITE.match(name) else _changed(database_path(name), kind="sqlite")
+
+
+def database_path(name: str) -> str:
+    """From what `sqlite3.connect` is given."""
+    return unquote(re.sub(r"^file:(//[^/]*)?|\?.*", "", name)) if name.startswith("file:") else name
 
 
 def _spawned(path: Any, argv: Any, *_: Any) -> Effect | None:
@@ -219,7 +227,7 @@ _READERS: dict[str, Callable[..., Effect | None]] = {
     "shutil.rmtree": _changed,
     "tempfile.mkstemp": _made_temporary,
     "tempfile.mkdtemp": _made_temporary,
-    "sqlite3.connect": _opened_sqlite,
+    "sqlite3.connect": opened_sqlite,
     "socket.connect": addressed,
     "socket.sendto": addressed,
     "socket.sendmsg": addressed,

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Hashable, Sequence
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.system.event_loops import pause
@@ -34,6 +34,7 @@ class Gate:
     """Each method may raise StepRefusedError. Any other exception refuses the step too."""
 
     is_replay = False  # for integrations, which import `replay` only under a replay
+    is_trial = False
 
     def before(self, request: StepRequest) -> Decision:
         yield from ()
@@ -45,6 +46,12 @@ class Gate:
 
     def would_refuse_tool(self, settings: Settings, name: str) -> bool:
         """Asked of a tool whose call will not come before any gate."""
+        return False
+
+    def holds_back(
+        self, asker: OpenSpan, name: str, arguments: Mapping[str, Any], *, has_function: bool, is_forced: bool
+    ) -> bool:
+        """Asked once of each call that no seam is sure to stop: whether the program must not even see it."""
         return False
 
     def awaits_function(self, tool: str) -> bool:

@@ -35,6 +35,14 @@ LABELS_KEY = otel_context.create_key("lumen-labels")
 CONTROL_FLOW: dict[type[BaseException], SpanStatus] = {}
 
 
+class Trial(NamedTuple):
+    """The trial that a process works for. Its runs are stored and never exported, and no user is charged for them."""
+
+    id: str
+    max_cost_usd: float | None
+    model: str | None = None  # takes the place of the program's
+
+
 class CostCap(NamedTuple):
     """The `max_cost_usd` of one `trace()` block."""
 
@@ -84,6 +92,7 @@ class SpanOwner(Protocol):
     open_spans: dict[str, OpenSpan]
     exports_content: bool
     is_silent: bool
+    trial: Trial | None
 
     def end(self, span: OpenSpan, outcome: Outcome) -> None: ...
 

@@ -38,6 +38,7 @@ from lumen_otel.recording.open_span import (
     LimitScope,
     OpenSpan,
     Outcome,
+    Trial,
     in_force,
     labels_in,
     span_in,
@@ -94,6 +95,7 @@ class Recorder:
 
     def __init__(self, settings: Settings, *, is_silent: bool = False) -> None:
         self.is_silent = is_silent  # in a pure replay: nothing is stored or exported
+        self.trial: Trial | None = None
         self.is_automatic = True  # False: only what happens inside one of Lumen's spans is recorded
         self.gates: tuple[Gate, ...] = ()  # asked in order: a replay's first, so that limits see only live steps
         self.metrics: StepMetrics | None = None
@@ -373,6 +375,10 @@ class Recorder:
             for gate in self.gates:
                 gate.began_run(span)
         return span
+
+    @property
+    def exports(self) -> bool:
+        return not self.is_silent and self.trial is None
 
     def keep_files_current(self) -> None:
         if not self.exiting and not self.is_silent:

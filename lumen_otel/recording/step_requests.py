@@ -39,6 +39,7 @@ class ModelRequest(_Request, kw_only=True):
 class ToolRequest(_Request, kw_only=True):
     arguments: Mapping[str, Any]  # the program's own objects
     encoded_arguments: Mapping[str, bytes]  # not yet masked
+    is_readonly: bool = False
     runs_again: bool  # it only hands off or delegates, so a replay runs it and serves the steps inside
     # Makes a recorded call's changes to the state that the tool's framework keeps, or stops the replay with a reason.
     restore_shared_state: Callable[[Any, Callable[[str], NoReturn]], None]

@@ -44,7 +44,9 @@ def staged(script: Script, environment: dict[str, str]) -> Iterator[tuple[Shared
             held, continued = stack.enter_context(sole_right_to_resume(script, environment[ID_VARIABLE], shared))
         shared.post(replace(script.plan, continued_runs=frozenset(continued)))
         # Even over real keys: whatever Lumen does not answer for then cannot spend.
-        keys = placeholder_keys(script) if script.plan.mode == "replay" else {}
+        trial = script.plan.trial
+        is_free = script.plan.mode == "replay" or (trial is not None and trial.max_cost_usd is None)
+        keys = placeholder_keys(script) if is_free else {}
         environment = {**environment, **keys, PLAN_VARIABLE: str(shared.path)}
         environment[CLOCK_VARIABLE] = new_clock(not_before_ns=script.generations[0].last_seen_ns)
         if script.run.lead.kind == "process":

@@ -213,7 +213,7 @@ class ReplayGate(Gate):
             stop("its answer was not recorded")
         if entry.given is None and (why := entry.why_unanswerable):
             stop(why)
-        if received.masked and self.plan.mode != "replay" and not self.plan.accept_masked:
+        if received.masked and not self.plan.is_sealed and not self.plan.accept_masked:
             self.stop(messages.needs_a_decision(self.script, entry))
         if entry.is_reconstructed and isinstance(request, ModelRequest):
             received = reply_to(request.attempt, entry.span, received, stop)

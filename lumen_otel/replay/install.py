@@ -8,6 +8,7 @@ from lumen_otel.core.config import Settings
 from lumen_otel.core.dialects import key_variables
 from lumen_otel.recording import current
 from lumen_otel.recording.gates import Gate
+from lumen_otel.recording.open_span import Trial
 from lumen_otel.recording.program import PLACEHOLDER_KEY
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.replay.chance import RecordedChance
@@ -17,6 +18,8 @@ from lumen_otel.replay.io_gate import IoGate
 from lumen_otel.replay.plan import Notice, SharedState
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.seal import Seal, start_listening
+from lumen_otel.replay.trial.gate import TrialGate
+from lumen_otel.replay.trial.seal import TrialIoGate, TrialSeal
 
 
 def placeholder_keys(script: Script) -> dict[str, str]:
@@ -30,10 +33,10 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
         return current.start(settings, True)
     shared, is_silent = SharedState(shared_path), True
     added: tuple[Gate, ...]
+    trial = None
     try:
         script = script or Script(shared.plan())
-        steps, is_silent = ReplayGate(script, shared, settings), script.plan.mode == "replay"
-        added = (steps, IoGate(steps, settings), Seal(steps), RecordedChance(steps))
+        added, is_silent, trial = _gates(script, shared, settings), script.plan.mode == "replay", script.plan.trial
         if script.plan.hands_over:
             added = (ProgressGate(shared), *added)
         shared.notify(Notice("joined"))
@@ -44,4 +47,14 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
     start_listening()
     recorder = current.start(settings, True, is_silent=is_silent)
     recorder.gates = (*added, *recorder.gates)
+    recorder.trial = None if trial is None else Trial(trial.id, trial.max_cost_usd, trial.model)
     return recorder
+
+
+def _gates(script: Script, shared: SharedState, settings: Settings) -> tuple[Gate, ...]:
+    if script.plan.trial is None:
+        steps = ReplayGate(script, shared, settings)
+        return steps, IoGate(steps, settings), Seal(steps), RecordedChance(steps)
+    trial = TrialGate(script, shared, settings)
+    io = TrialIoGate(trial, settings)
+    return trial, io, TrialSeal(trial, io, settings), RecordedChance(trial)

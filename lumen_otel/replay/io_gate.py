@@ -272,7 +272,7 @@ class IoGate(Gate):
         self._steps.stop("\n".join(lines))
 
     def _advice(self, entry: IoEntry) -> str:
-        if self._plan.mode != "replay":
+        if not self._plan.is_sealed:
             return f"To do it again, add --allow {entry.handle}"
         name = entry.span.details.get(names.SERVER_ADDRESS, entry.target)
         return f"To do it for real, add --allow {shell.quote(name)}"

@@ -73,7 +73,7 @@ def likeness_of(text: str) -> str:
 
 def unanswerable_io(script: Script) -> list[Unanswerable]:
     """What a resume, or a fork before its fork point, can neither answer nor do again unasked."""
-    if script.plan.mode == "replay":
+    if script.plan.is_sealed:
         return []
     lacking = (entry for entry in io_entries(script) if entry.use == "lacking" and entry.is_own)
     return [Unanswerable(entry.span, entry.why, entry.handle) for entry in lacking]
@@ -107,13 +107,13 @@ def _entries(script: Script, generation: Generation, roles: CommandRoles) -> Ite
         if exchanges and exchanges[0].sent.api == "io.command":
             entry.role = roles.of(span)
         is_helper = entry.role == "helper"
-        if entry.role == "has_steps" or (is_helper and (plan.mode == "replay" or only_serves(span))):
+        if entry.role == "has_steps" or (is_helper and (plan.is_sealed or only_serves(span))):
             entry.use = "again"
             yield entry
             continue
         lacking = _what_is_lacking(span, exchanges, last_start_ns[span.writer])
         entry.why = _RAN_BESIDE if is_helper else _IN_FLIGHT if entry.role == "in_flight" else lacking or ""
-        if plan.mode != "replay" and not entry.why:
+        if not plan.is_sealed and not entry.why:
             received = exchanges[0].received
             is_last = (span.end_ns or 0) >= last_start_ns[span.writer]
             if received is not None and received.masked and not plan.accept_masked:
@@ -142,11 +142,11 @@ def _is_left_to_its_store(script: Script, entry: IoEntry) -> bool:
     if (holds := span.details.get(names.IO_STORE)) is None:
         return False
     if entry.is_safe:
-        steps = (step.span for step in script.entries if step.action == "live" and script.plan.mode != "replay")
+        steps = (step.span for step in script.entries if step.action == "live" and not script.plan.is_sealed)
         return bool(entry.why) or any(span.span_id in step.details.get(names.IN_COMMANDS, "") for step in steps)
     if script.is_past_the_fork(span):
         return bool(holds == "conversation")
-    return bool(entry.why) and (names.IO_CHECKABLE in span.details or script.plan.mode == "replay")
+    return bool(entry.why) and (names.IO_CHECKABLE in span.details or script.plan.is_sealed)
 
 
 def _is_allowed(entry: IoEntry, patterns: tuple[str, ...]) -> bool:

@@ -30,6 +30,7 @@ class TrialOptions(msgspec.Struct, frozen=True, kw_only=True):
     all_live: bool = False  # no model call is answered from the recording, as for a repeat or a control
     model: str | None = None  # takes the place of the model in the program's requests
     other_runs: tuple[str, ...] = ()  # full trace ids, whose recordings may answer a read-only tool
+    paid_runs: tuple[str, ...] = ()  # earlier tries at this very re-run, whose live answers are used again
     offline: bool = False  # a read-only tool never runs for real
 
 
@@ -57,6 +58,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     continued_runs: frozenset[str] = frozenset()  # of the same process, which other resumes have taken on
     owns_every_run: bool = False  # a test must repeat all the runs in its recording
 
+    @property
+    def is_sealed(self) -> bool:
+        """Whether nothing that the program does may reach the world."""
+        return self.mode in ("replay", "trial")
+
     def __post_init__(self) -> None:
         if (self.mode == "trial") != (self.trial is not None):
             raise ReplayError("A trial needs its options, and no other mode takes them.")
@@ -73,6 +79,7 @@ class Notice(msgspec.Struct, frozen=True):
     kind: Literal[
         "joined",
         "trial",
+        "free",  # the step that a trial got for nothing
         "tolerated",
         "differed",
         "masked",

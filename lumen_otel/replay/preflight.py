@@ -47,7 +47,7 @@ def obstacles(script: Script, reached: Entry | None = None) -> list[Obstacle]:
 
 def _of_input(script: Script) -> Iterator[Obstacle]:
     plan, given = script.plan, script.given
-    if given and given.masked_fields and plan.hands_over and plan.mode != "replay" and not plan.accept_masked:
+    if given and given.masked_fields and plan.hands_over and not plan.is_sealed and not plan.accept_masked:
         parts = ", ".join(given.masked_fields)
         text = f"{given.span.name} has masked values in its {parts}, so live work would go on from altered data."
         yield Obstacle(text, [Way("send it yourself", ("--no-input",)), _ACCEPT_MASKED])
@@ -77,7 +77,7 @@ def _of_step(script: Script, entry: Entry, *, is_expected: bool) -> Iterator[Obs
             return
         if argument := rules.uncomparable_argument(entry):
             yield uncompared(script, entry, argument)
-        if entry.is_masked and plan.mode != "replay" and not plan.accept_masked:
+        if entry.is_masked and not plan.is_sealed and not plan.accept_masked:
             yield _masked(script, entry)
 
 
@@ -95,7 +95,7 @@ def _why_unheld(script: Script, entry: Entry) -> str | None:
         return "was recorded through tool_functions, which does not name it now"
     if entry.is_derived:
         # A result in the first request may be part of the prompt. A sealed replay asks only if it has a function.
-        is_prompt = entry.was_asked_before and script.plan.mode == "replay"
+        is_prompt = entry.was_asked_before and script.plan.is_sealed
         if is_prompt and function_named(script.plan.command, entry.span.name) is None:
             return None
         return None if entry.may_be_no_tool else "is known only from the conversation"
@@ -148,7 +148,7 @@ def _needed_vectors(script: Script) -> list[Entry]:
         return []
     answered = (entry.span for entry in io_entries(script) if entry.use == "answer")
     skipped = {span.details.get(names.COMMAND_ID, span.span_id) for span in answered}
-    if script.plan.mode == "replay" and not Allowed(script.plan.allow).tool(names.INDEXING):
+    if script.plan.is_sealed and not Allowed(script.plan.allow).tool(names.INDEXING):
         skipped.add(names.INDEXING)
     return [entry for entry in dropped if skipped.isdisjoint(entry.span.details.get(names.IN_COMMANDS, "").split(","))]
 
@@ -282,7 +282,7 @@ def _gaps(script: Script) -> Iterator[Obstacle]:
             is_own = plan.owns_every_run or run.trace_id in own_ids
             if gap.details.get(names.GAP_CAUSE) != names.UNSEEN_CONNECTION:
                 # A resume or a fork goes on into the process's other runs, and would do again what they lost.
-                if (is_own or plan.mode != "replay") and not (plan.repeat_tools and _is_left_behind(script, gap)):
+                if (is_own or not plan.is_sealed) and not (plan.repeat_tools and _is_left_behind(script, gap)):
                     yield _lost_steps(script, run, gap)
             elif is_own and gap.span_id not in script.taken_along and not _is_left_behind(script, gap):
                 yield from _unseen_connection(script, run, gap)
@@ -310,7 +310,7 @@ def _unseen_connection(script: Script, run: Run, gap: Span) -> Iterator[Obstacle
 
 def _lost_steps(script: Script, run: Run, gap: Span) -> Obstacle:
     text = f"{_gap_text(script, run, gap)} Tools may have run there."
-    if not script.plan.is_whole_program:
+    if script.plan.trial or not script.plan.is_whole_program:
         return Obstacle(text)
     first = min(_first_step_after(script.run, gap.start_ns), script.plan.live_from or len(script.run.steps) + 1)
     fork = command_line(script, [("--live-from", str(first)), ("--repeat-tools",)], {}, as_fork=True)

@@ -26,8 +26,9 @@ class ToolRules:
     def __init__(self, plan: Plan, settings: Settings) -> None:
         self.readonly_tools = settings.readonly_tools
         self.tool_functions = settings.tool_functions
-        self._allowed = Allowed(plan.allow)
-        self._goes_live = plan.mode != "replay"
+        self._allowed = Allowed(() if plan.trial else plan.allow)
+        self._is_a_trial = plan.trial is not None  # where only a read-only tool ever runs
+        self._goes_live = not plan.is_sealed
         self._may_embed_again = self._goes_live and self._allowed.tool(EMBEDDINGS)
         self._ignored = plan.ignore
 
@@ -71,6 +72,8 @@ class ToolRules:
         return span.kind == "tool" and self._allowed.tool(span.name)
 
     def is_safe(self, span: Span) -> bool:
+        if self._is_a_trial:
+            return replayable.is_readonly(span, self.readonly_tools)
         return replayable.is_safe_to_repeat(span, self.readonly_tools)
 
     def may_repeat(self, span: Span) -> bool:

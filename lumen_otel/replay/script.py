@@ -25,6 +25,7 @@ from lumen_otel.replay.ways import explain
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.files.bundle import ExportedFile
 from lumen_otel.sources.open import is_url, open_run
+from lumen_otel.sources.protocol import Source
 from lumen_otel.storage.journal.callees import WEBSOCKET, LangChainModel
 from lumen_otel.storage.journal.records import Received
 from lumen_otel.storage.requests.served import HTTP_API, TASK_API
@@ -41,9 +42,11 @@ _CALLING_AN_SDK = ("ChatOpenAI", "AzureChatOpenAI", "ChatAnthropic")  # which ex
 class Script:
     """Raises ReplayError if the plan cannot be carried out."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, source: Source | None = None) -> None:
+        """`source` is the plan's, if it is open already."""
         try:
-            self.source, self.run = open_run(plan.run, plan.trace_dir, plan.source)
+            opened = (source, source.find(plan.run)) if source else open_run(plan.run, plan.trace_dir, plan.source)
+            self.source, self.run = opened
             self.generations = generations(self.source, self.run, with_ancestors=plan.mode == "resume")
             self.generations = [generation.on_steady_clock() for generation in self.generations]
             self.run = self.generations[0].run
@@ -116,7 +119,7 @@ class Script:
         return {run.trace_id for run in runs if run.trace_id not in own_ids and self._unit_of(run)}
 
     def _check_undamaged(self, runs: list[Run]) -> None:
-        files = [name for run in (runs if self.plan.mode != "replay" else [self.run]) for name in run.segments]
+        files = [name for run in ([self.run] if self.plan.is_sealed else runs) for name in run.segments]
         if damage := [problem for problem in self.source.problems if any(name in problem for name in files)]:
             causes = " and ".join(dict.fromkeys(problem.partition(";")[0] for problem in damage))
             raise DecisionNeededError(
@@ -220,7 +223,7 @@ class Script:
 
     def _check_has_content(self) -> None:
         for entry in self.remaining:
-            is_needed = entry.is_own or (self.plan.mode != "replay" and entry.run.trace_id not in self.other_units)
+            is_needed = entry.is_own or (not self.plan.is_sealed and entry.run.trace_id not in self.other_units)
             if entry.lack and not entry.may_go_unseen and is_needed:
                 raise ReplayError(
                     f"Run {self.name} cannot be replayed. {entry.label}, {entry.span.title}, {entry.lack}"
@@ -291,7 +294,7 @@ def _settle_websockets(entries: list[Entry], plan: Plan) -> None:
             entry.action = "serve"
             if entry.was_in_flight:  # so its log was lost
                 entry.given = Received(entry.span.span_id, 1, 0, 200, {}, b"", complete=False)
-        elif entry.number is None and plan.mode != "replay":
+        elif entry.number is None and not plan.is_sealed:
             entry.action = "live"
 
 

@@ -67,7 +67,7 @@ class Seal(Gate):
         is_asked_for = request.recorded is not None and f"io:{request.recorded.span_id[:8]}" in self._plan.allow
         if is_asked_for or (request.recorded is None and self._may_have_steps(request)):
             self._note_ran(effect.phrase)
-        elif not self._lets_run(effect, act, is_optional=request.is_private and not callers.is_a_direct_request()):
+        elif not self._lets_run(effect, act, request):
             request.stays_sealed = True
             self._kept_offline.add(_address(effect))
         return None
@@ -96,14 +96,18 @@ class Seal(Gate):
     def blocks(self, effect: Effect) -> bool:
         """For an integration that can do without it."""
         is_own = effect.kind == "connection" and self._is_the_programs_own_socket(effect)
-        return self._plan.mode == "replay" and not is_own and not self._is_allowed(effect)
+        return self._plan.is_sealed and not is_own and not self._is_allowed(effect)
+
+    def needs_server(self) -> bool:
+        """Whether an MCP server is to be used for real, though it is blocked."""
+        return False
 
     def note_placeholder_token(self, request: str) -> None:
         self._note(Notice("token", request))
 
-    def _lets_run(self, effect: Effect, act: str | None = None, *, is_optional: bool = False) -> bool:
+    def _lets_run(self, effect: Effect, act: str | None = None, request: IoRequest | None = None) -> bool:
         """Raises a refusal. False for what a library does for itself, which is to fail without ending the replay."""
-        is_sealed = self._plan.mode == "replay"
+        is_sealed = self._plan.is_sealed
         if not is_sealed and self._replay.has_gone_live:
             return True
         if effect.kind == "connection" and self._is_the_programs_own_socket(effect):
@@ -111,8 +115,8 @@ class Seal(Gate):
         caller = "program" if effect.kind == "function" else callers.caller()
         if caller == "tooling" or callers.is_version_query(effect.argv) or _becomes_a_sealed_python(effect):
             return True
-        if is_optional:  # telemetry, or a search for credentials
-            caller = "background"
+        if request is not None and request.is_private and not callers.is_a_direct_request():
+            caller = "background"  # telemetry, or a search for credentials
         named = self._by_name(effect)
         is_local = effect.kind in ("file", "sqlite") or (effect.kind == "command" and caller == "import")
         if is_local or not is_sealed or self._is_allowed(effect):
@@ -122,7 +126,7 @@ class Seal(Gate):
         # An asynchronous client connects in another task, whose stack no longer says who asked.
         if caller == "program" and (act is not None or _address(named) not in self._kept_offline):
             if not (self._plan.hands_over and effect.kind == "connection") or is_in_a_unit():
-                self.refuse(named, act)
+                self.refuse(named, act, request)
             # A server may well start without its database. If it does not, this is the divergence.
             self._note(Notice("refused", self._explained(named, act)))
             return False
@@ -182,7 +186,7 @@ class Seal(Gate):
         except OSError:
             return []
 
-    def refuse(self, effect: Effect, act: str | None) -> NoReturn:
+    def refuse(self, effect: Effect, act: str | None, request: IoRequest | None = None) -> NoReturn:
         message = self._explained(effect, act)
         if effect.socket is not None and effect.socket.type == socket.SOCK_STREAM:
             effect.socket.close()  # whoever opened it does so only after an OSError

@@ -24,7 +24,7 @@ class RecordedStdin:
     """What one process read."""
 
     def __init__(self, gate: ReplayGate, reads: Sequence[RecordedInput], real: Any) -> None:
-        self._stop, self._is_pure, self._real = gate.stop, gate.plan.mode == "replay", real
+        self._stop, self._is_pure, self._real = gate.stop, gate.plan.is_sealed, real
         self._data = "".join(plain_value(read.fields.get("text", b'""')) for read in reads)
         self._ending = reads[-1].span.details.get(names.STDIN_ENDING)
         self._is_whole = not any(names.IO_LACK in read.span.details for read in reads)

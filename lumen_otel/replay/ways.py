@@ -33,6 +33,8 @@ class Obstacle(NamedTuple):
 
 def explain(script: Script, obstacles: Sequence[Obstacle]) -> str:
     lines = [obstacle.text for obstacle in obstacles]
+    if script.plan.trial is not None:  # which repeats nothing, so only a setting is a way
+        obstacles = [one._replace(ways=[way for way in one.ways if way.setting]) for one in obstacles]
     if all(obstacle.ways for obstacle in obstacles):
         advice = {_label(ways): _spelled(script, ways) for ways in _combinations(obstacles)}
         width = max(map(len, advice)) if max(map(len, advice)) < 30 else 0
@@ -63,7 +65,7 @@ def _spelled(script: Script, ways: Sequence[Way]) -> str:
         settings.setdefault(name, dict.fromkeys(getattr(script.rules, name)))[item] = None
     variables = {f"LUMEN_{name.upper()}": ",".join(items) for name, items in settings.items()}
     options = [way.option for way in ways if way.option]
-    if script.plan.is_whole_program:
+    if script.plan.is_whole_program and not script.plan.trial:
         return command_line(script, options, variables)
     arguments: dict[str, list[str]] = {}
     for option, value in dict.fromkeys(options):

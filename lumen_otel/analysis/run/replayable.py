@@ -56,9 +56,14 @@ def has_acted(span: Span) -> bool:
     return span.kind == "tool" and span.status != "refused" and names.TOOL_RUNS_AGAIN not in span.details
 
 
-def is_safe_to_repeat(span: Span, readonly_tools: Sequence[str]) -> bool:
-    is_declared = span.details.get(names.TOOL_READONLY) or span.details.get(names.TOOL_IDEMPOTENT)
+def is_readonly(span: Span, readonly_tools: Sequence[str]) -> bool:
+    is_declared = span.details.get(names.TOOL_READONLY)
     return span.kind == "tool" and bool(is_declared or matches_any(span.name, readonly_tools))
+
+
+def is_safe_to_repeat(span: Span, readonly_tools: Sequence[str]) -> bool:
+    is_idempotent = span.kind == "tool" and bool(span.details.get(names.TOOL_IDEMPOTENT))
+    return is_idempotent or is_readonly(span, readonly_tools)
 
 
 def last_unsafe_tool(run: Run, readonly_tools: Sequence[str]) -> int:

@@ -34,6 +34,11 @@ class Endpoint(msgspec.Struct, frozen=True, dict=True, cache_hash=True):
     stream: bool = False  # the URL implies streaming
     job: str | None = None  # the job, or the file, whose results it fetches
 
+    @property
+    def takes_another_model(self) -> bool:
+        """Whether a trial's model takes the place of this one's. Another's vectors would fit no index."""
+        return self.operation in ("chat", "generate_content", "text_completion")
+
     @cached_property
     def dialect(self) -> Dialect:
         return registry.dialect_of(self.api)

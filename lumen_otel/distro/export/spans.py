@@ -95,7 +95,7 @@ class _ExportProcessor(SpanProcessor):
                     queue.prepare()
 
     def on_end(self, span: ReadableSpan) -> None:
-        is_replaying = current.recorder is not None and current.recorder.is_silent
+        is_replaying = current.recorder is not None and not current.recorder.exports
         if self._export.queues and span.context.trace_flags.sampled and not is_replaying:
             with contained("queueing a span for export"):
                 for queue in self._queues():

@@ -29,7 +29,7 @@ def follow_meter_provider(patches: Patches) -> None:
 def configure_metrics() -> None:
     """An OTLP endpoint alone names no exporter, since many that take spans refuse metrics."""
     recorder, names = current.recorder, exporter_names("metrics")
-    if recorder is None or recorder.is_silent or "none" in map(str.lower, names):
+    if recorder is None or not recorder.exports or "none" in map(str.lower, names):
         return
     global_provider = otel_compat.global_meter_provider()
     if names or global_provider is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import suppress
 from functools import partial
 
+from lumen_otel.integrations.file_copies import redirect_changes
 from lumen_otel.integrations.handover.pools import start_pools_empty
 from lumen_otel.integrations.handover.server import prepare_server
 from lumen_otel.integrations.handover.worker import prepare_worker
@@ -12,6 +13,8 @@ from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import current, units
 from lumen_otel.replay.gate import ReplayGate
 from lumen_otel.replay.plan import Notice
+from lumen_otel.replay.seal import seal_in_force
+from lumen_otel.replay.trial.seal import TrialSeal
 from lumen_otel.storage.requests.served import HTTP_API
 
 
@@ -19,7 +22,9 @@ def prepare_app(patches: Patches) -> None:
     gates = () if current.recorder is None else current.recorder.gates
     if (replay := next((gate for gate in gates if isinstance(gate, ReplayGate)), None)) is None:
         return
-    if replay.plan.mode == "replay":
+    if isinstance(seal_in_force(), TrialSeal):
+        redirect_changes(patches)
+    if replay.plan.is_sealed:
         start_pools_empty(patches)
     if not replay.plan.hands_over or (given := replay.script.given) is None:
         return

@@ -51,7 +51,7 @@ def prepare_server(gate: ReplayGate, patches: Patches) -> None:
     # Every gunicorn of a user has its control socket at one path, and takes it from the last.
     patches.when_imported("gunicorn.arbiter", partial(leave_out, "Arbiter._start_control_server"))
     patches.when_imported("gunicorn.util", partial(leave_out, "daemonize"))  # it could not be stopped
-    if gate.plan.mode == "replay":  # `runserver` would ask the database, only to print a warning
+    if gate.plan.is_sealed:  # `runserver` would ask the database, only to print a warning
         patches.when_imported("django.core.management.base", partial(leave_out, "BaseCommand.check_migrations"))
     effects.listen(binder.guard_sockets)
     patches.on_undo.append(partial(effects.stop_listening, binder.guard_sockets))

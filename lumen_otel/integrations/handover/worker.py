@@ -65,8 +65,8 @@ def _run_task(gate: ReplayGate, worker: Any) -> None:
 
 
 def _keep_from_the_queue(app: Any, mode: str) -> None:
-    """A resume stores the result that its caller still waits for. Only a pure replay sends no further task."""
-    if mode == "replay":
+    """A resume stores the result that its caller still waits for. Only a replay or a trial sends no further task."""
+    if mode in ("replay", "trial"):
         os.environ["CELERY_BROKER_WRITE_URL"] = "memory://"
         app._backend = import_module("celery.backends.base").DisabledBackend(app)
     if mode != "resume":

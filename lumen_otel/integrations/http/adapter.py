@@ -82,6 +82,9 @@ class Adapter(ABC, Generic[RequestT, ResponseT]):
     def decompressor(self, encoding: str) -> Callable[[bytes], bytes]:
         """Takes one body's chunks in order. The client's own, so that whatever it can read, we can."""
 
+    def rewrite(self, request: RequestT, path_and_query: str, body: bytes) -> None:
+        """Have this sent in its place. It stays as it is if the client cannot."""
+
     # Tee the body.
 
     @abstractmethod

@@ -154,6 +154,12 @@ class _AiohttpAdapter(Adapter[Any, Any]):
 
         return lambda chunk: chunk and decompress(chunk)
 
+    def rewrite(self, request: Any, path_and_query: str, body: bytes) -> None:
+        request.url = type(request.url)(f"{request.url.origin()}{path_and_query}", encoded=True)
+        request.body = self._http.BytesPayload(body, content_type=request.body.content_type)
+        if "Content-Length" in request.headers:
+            request.headers["Content-Length"] = str(len(body))
+
     def response_head(self, response: Any) -> tuple[int, Headers]:
         return response.status, ((name.lower(), value) for name, value in response.raw_headers)
 

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
 
+from lumen_otel.core import dialects
 from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import by_name
 from lumen_otel.integrations.http import recognition
@@ -45,10 +46,22 @@ def _send_request(wrapped: Callable[..., Any], endpoint: Any, args: Any, kwargs:
         service = arguments["operation_model"].service_model.service_name
         if service == "bedrock-runtime" and recognition.records_any_client:
             host = urlsplit(arguments["request_dict"]["url"]).hostname
+            if model := recognition.trials_model():
+                _swap_model(arguments["request_dict"], model)
     if host is None:
         return wrapped(*args, **kwargs)
     with Calling(host):  # by its host, urllib3's adapter tells the call from a request for credentials
         return wrapped(*args, **kwargs)
+
+
+def _swap_model(request: dict[str, Any], model: str) -> None:
+    """Here it is not yet signed."""
+    from lumen_otel.core.dialects.swapping import path_with_model
+
+    url = urlsplit(request["url"])
+    endpoint = dialects.classify(request["method"], url.path, url.hostname or "")
+    if endpoint is not None and endpoint.takes_another_model:
+        request["url"] = url._replace(path=path_with_model(endpoint, url.path, model)).geturl()
 
 
 def _back_off(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import weakref
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import ModuleType
 from typing import Any
 from urllib.parse import urlsplit
@@ -79,6 +79,11 @@ class Request(msgspec.Struct, gc=False):
     headers: Any  # as the client holds them
     body: Any
     read_from_file: bytes | None = None  # kept for a retry, when the file is at its end
+    original_path: str | None = None  # set once it has been rewritten, for the adapter that sends it
+
+    def rewritten(self, line: str) -> str:
+        """A URL, or a request's line, with the path that it has now."""
+        return line.replace(self.original_path or "", self.address.path_and_query, 1)
 
 
 def address_of(method: str, url: str, scheme: str, host: str, port: int | None) -> Address:
@@ -141,6 +146,15 @@ class HttpClientAdapter(Adapter[Request, Any]):
                 raise DecodeError(f"The body is not valid {encoding}: {error}") from None
 
         return decompress
+
+    def rewrite(self, request: Request, path_and_query: str, body: bytes) -> None:
+        if (headers := self._with_length(request, len(body))) is not None:
+            request.original_path, request.headers, request.body = request.address.path_and_query, headers, body
+            request.address = msgspec.structs.replace(request.address, path_and_query=path_and_query)
+
+    def _with_length(self, request: Request, length: int) -> Any:
+        others = [line for line in request.headers if not line.lower().startswith(b"content-length:")]
+        return [*others, b"Content-Length: %d" % length] if len(others) < len(request.headers) else None
 
     def response_head(self, response: Any) -> tuple[int, Headers]:
         return response.status, encoded_headers(response.headers.items())
@@ -327,11 +341,16 @@ class _HeldRequest(_OnConnection):
         self.detach()
         self._request.body = b"".join(pieces[1:]) if self._left <= 0 else pieces[1] if len(pieces) == 2 else None
 
+        request = self._request
+
         def transmit() -> None:
+            if request.original_path is not None:
+                head = _rewritten_head(request, pieces[0].partition(b"\r\n")[0])
+                pieces[:] = [b"\r\n".join([*head, b"", b""]), request.body]
             for piece in pieces:
                 connection.send(piece)
 
-        _send(connection, self._request, transmit)
+        _send(connection, request, transmit)
 
     def _close(self) -> None:
         connection = self._connection()
@@ -358,7 +377,17 @@ def _endheaders(wrapped: Callable[..., Any], connection: Any, args: Any, kwargs:
             request = None
     if request is None:
         return wrapped(*args, **kwargs)
-    return _send(connection, request, lambda: wrapped(*args, **kwargs))
+    return _send(connection, request, partial(_end_headers, wrapped, lines, request, args, kwargs))
+
+
+def _end_headers(wrapped: Callable[..., Any], lines: list[bytes], request: Request, args: Any, kwargs: Any) -> None:
+    if request.original_path is not None:
+        lines[:], args, kwargs = _rewritten_head(request, lines[0]), (request.body,), {}
+    wrapped(*args, **kwargs)
+
+
+def _rewritten_head(request: Request, first_line: bytes) -> list[bytes]:
+    return [request.rewritten(first_line.decode("latin-1")).encode("latin-1"), *request.headers]
 
 
 def _request_on(connection: Any, lines: list[bytes], body: object) -> Request:

@@ -81,6 +81,11 @@ class _HttpxAdapter(Adapter[Any, Any]):
 
         return decompress
 
+    def rewrite(self, request: Any, path_and_query: str, body: bytes) -> None:
+        request.url = request.url.copy_with(raw_path=path_and_query.encode("latin-1"))
+        request.stream, request._content = self._http.ByteStream(body), body
+        request.headers["Content-Length"] = str(len(body))
+
     def response_head(self, response: Any) -> tuple[int, Headers]:
         return response.status_code, map(_lower_name_and_value, response.headers._list)
 

@@ -55,7 +55,7 @@ def io_exchange_for(
     )
     call = IoCall(recorder, described)
     exchange = IoExchange(adapter, request, call, _Response(recorder, call, address, header_list))
-    if described.is_private and recorder.is_silent:  # a replay
+    if described.is_private and (recorder.is_silent or recorder.trial):  # it is sealed
         from lumen_otel.integrations.http.token_exchange import placeholder_answer
 
         exchange.stand_in = placeholder_answer(described, method, path, body)

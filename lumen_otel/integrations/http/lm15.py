@@ -100,6 +100,16 @@ class _Lm15Adapter(Adapter[Any, Any]):
         """Only for a request. A response's chunks are already decoded."""
         return zlib.decompressobj(zlib.MAX_WBITS | 32).decompress  # gzip or deflate
 
+    def rewrite(self, request: Any, path_and_query: str, body: bytes) -> None:
+        url = urlsplit(request.url)
+        headers = [(name, value) for name, value in request.headers if name.lower() != "content-length"]
+        for name, value in {
+            "url": f"{url.scheme}://{url.netloc}{path_and_query}",
+            "body": body,
+            "headers": headers,
+        }.items():
+            object.__setattr__(request, name, value)  # it may be frozen
+
     def response_head(self, response: Any) -> tuple[int, Headers]:
         return response.status, encoded_headers(response.headers)
 

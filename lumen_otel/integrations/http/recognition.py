@@ -32,7 +32,7 @@ from lumen_otel.recording.gates import fail_closed
 from lumen_otel.recording.otel_compat import is_suppressed
 from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.recorder import Recorder
-from lumen_otel.recording.steps.attempt import Target
+from lumen_otel.recording.steps.attempt import Attempt, Target
 from lumen_otel.recording.steps.io_call import io_recorder
 from lumen_otel.recording.steps.model_call import ProviderCall
 from lumen_otel.storage.journal.callees import HttpModel
@@ -101,8 +101,8 @@ def is_replaying() -> bool:
 
 
 def is_offline() -> bool:
-    """In a pure replay."""
-    return current.recorder is not None and current.recorder.is_silent
+    """In a pure replay, or a trial."""
+    return current.recorder is not None and (current.recorder.is_silent or current.recorder.trial is not None)
 
 
 def _of_sdk(
@@ -113,7 +113,23 @@ def _of_sdk(
     address = adapter.address(request)
     if (target := target_of(address)) is None:
         return _of_a_provider(adapter, request, call.recorder, address)
-    return begin_exchange(adapter, request, call, read_attempt(adapter, request, target))
+    return _begin(adapter, request, call, read_attempt(adapter, request, target))
+
+
+def trials_model() -> str | None:
+    trial = None if current.recorder is None else current.recorder.trial
+    return None if trial is None else trial.model
+
+
+def _begin(
+    adapter: Adapter[RequestT, ResponseT], request: RequestT, call: ProviderCall, attempt: Attempt
+) -> Exchange[RequestT, ResponseT]:
+    if (trial := call.recorder.trial) and trial.model and trial.model != attempt.request.model:
+        from lumen_otel.integrations.http.swapping import swap_model
+
+        swap_model(adapter, request, attempt.target, trial.model)
+        attempt = read_attempt(adapter, request, target_of(adapter.address(request)) or attempt.target)
+    return begin_exchange(adapter, request, call, attempt)
 
 
 def _of_its_own(
@@ -142,7 +158,7 @@ def _of_its_own(
         return io_exchange_for(adapter, request, address)
     _servers_called.put(server, None)
     call.stands_alone()
-    return begin_exchange(adapter, request, call, attempt)
+    return _begin(adapter, request, call, attempt)
 
 
 def _is_left_out(adapter: Adapter[RequestT, ResponseT], request: RequestT) -> bool:

@@ -59,6 +59,10 @@ class _Urllib3Adapter(HttpClientAdapter):
     def request_headers(self, request: Request) -> Headers:
         return encoded_headers(request.headers.items())
 
+    def _with_length(self, request: Request, length: int) -> Any:
+        others = {name: value for name, value in request.headers.items() if name.lower() != "content-length"}
+        return {**others, "Content-Length": str(length)}
+
 
 class _Opening:
     """One request's call of `urlopen`. The pool calls that again, from within, for each retry and each redirect."""
@@ -114,6 +118,10 @@ def _opening_with(adapter: _Urllib3Adapter) -> Wrapper:
             exchange = exchange or exchange_for(adapter, request, _client_of(request))
             if exchange is None:
                 return wrapped(*args, **kwargs)
+            if request.original_path is not None:
+                given = by_name(("method", "url", "body", "headers", "retries", "redirect"), args, kwargs)
+                changed = {"url": request.rewritten(given["url"]), "body": request.body, "headers": request.headers}
+                args, kwargs = (), {**given, **changed}
             with exchange.retries():
                 return _open(_Opening(pool, request, exchange), lambda: wrapped(*args, **kwargs))
 

@@ -82,7 +82,7 @@ class _Reading:
         recorded = self.replayed(recorder)
         if args and type(args[0]) is str and re.search(_ASKS_FOR_A_SECRET, args[0][-80:]):
             with admitted():
-                return HIDDEN if recorded and recorder.is_silent else wrapped(*args, **kwargs)
+                return HIDDEN if recorded and (recorder.is_silent or recorder.trial) else wrapped(*args, **kwargs)
 
         def read_line() -> str:
             if recorded is not None and recorded.answers():

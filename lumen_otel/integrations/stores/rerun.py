@@ -50,7 +50,7 @@ class Rerun:
 
     def skips_indexing(self) -> bool:
         """Searches are answered, so a replay needs no index."""
-        skips = self._mode == "replay" and self._has_stores and not self._allowed.tool(names.INDEXING)
+        skips = self._gate.plan.is_sealed and self._has_stores and not self._allowed.tool(names.INDEXING)
         if skips and not self.has_skipped_indexing:
             self.has_skipped_indexing = True
             self._gate.shared.notify(Notice("unindexed"))
@@ -72,6 +72,9 @@ class Rerun:
     def answered(self, call: StoreCall, work: Work, served: RecordedResponse) -> Steps:
         key, recorded = _key(call), call.request.recorded
         assert recorded is not None
+        has_live_turns = self._mode == "trial" and self._gate.has_gone_live and key in self._copies
+        if has_live_turns and not call.is_write:
+            return (yield from self._read(call, work))
         if call.is_write and recorded.status == "ok":
             if self._writes_for_real(call) and key not in self._is_behind:  # one in memory has died with its process
                 self._is_behind[key] = yield from call.store.lacks(call, self._copies.get(key))
@@ -87,7 +90,9 @@ class Rerun:
 
     def unanswered(self, call: StoreCall, work: Work) -> Steps:
         is_allowed = self._is_allowed(call)
-        if not self._has_stores or (self._mode == "replay" and not is_allowed):
+        trial = self._gate.plan.trial
+        may_read = trial is not None and not (trial.offline or call.is_write)
+        if not self._has_stores or (self._gate.plan.is_sealed and not (is_allowed or may_read)):
             is_admitted.set(False)  # until the call ends
         if not self._has_stores:
             return (yield work)

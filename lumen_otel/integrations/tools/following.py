@@ -77,7 +77,9 @@ class Following:
         unheld = [name for name in plain if not self.catalogue[name].codes]
         if unheld:
             self._watch.start()
-        if denied := [name for name in unheld if self._is_denied(span, attempt, name)]:
+        if self._is_a_trial:
+            attempt.inspects = partial(self._inspect_in_trial, span, stream)
+        elif denied := [name for name in unheld if self._is_denied(span, attempt, name)]:
             attempt.inspects = partial(self._inspect, span, stream, [f'"{name}"'.encode() for name in denied])
 
     def _inspect(self, span: OpenSpan, stream: _Stream, denied: list[bytes], chunk: bytes) -> None:
@@ -86,6 +88,17 @@ class Following:
         if any(name in text for name in denied):
             stream.read_to_ns = 0
             self._refuse_denied(self._read_ahead(span, stream), stream.attempt)
+
+    @property
+    def _is_a_trial(self) -> bool:
+        return any(gate.is_trial for gate in self._recorder.gates)
+
+    def _inspect_in_trial(self, span: OpenSpan, stream: _Stream, chunk: bytes) -> None:
+        """A call is judged by its arguments, as soon as they are whole and the program could act on them."""
+        if b"}" in chunk:
+            stream.read_to_ns = 0
+            calls = self._read_ahead(span, stream)
+            self._refuse_denied([due for due in calls if due.asked.arguments.keys() - {"input"}], stream.attempt)
 
     def answered(self, span: OpenSpan, attempt: Attempt, context: Context) -> None:
         stream = self._streams.pop(span, None)
@@ -154,7 +167,10 @@ class Following:
     def _refuse_denied(self, calls: list[DueCall], attempt: Attempt) -> None:
         for due in calls:
             unheld = self._unheld.get(due)
-            if unheld is None or not (self._must_be_asked(due) or (due.is_denied and not self._could_take(due))):
+            if unheld is None:
+                continue
+            is_denied = due.is_denied and not self._could_take(due)
+            if not (is_denied or self._must_be_asked(due) or self._is_held_back(due, unheld, attempt)):
                 continue
             step = unheld.begin()
             try:
@@ -166,6 +182,17 @@ class Following:
                     self._retire(other)
                 self._withheld.put(_identity(due.run, attempt), refusal)
                 raise for_caller(refusal) from None
+
+    def _is_held_back(self, due: DueCall, unheld: UnheldCall, attempt: Attempt) -> bool:
+        if not self._is_a_trial or unheld.was_judged:
+            return False
+        unheld.was_judged = True
+        has_function = self._could_take(due) and not unheld.has_a_pool(has_function=False)
+        name, arguments, is_forced = due.asked.name, due.asked.arguments, messages.is_forced(attempt)
+        return any(
+            gate.holds_back(due.asker, name, arguments, has_function=has_function, is_forced=is_forced)
+            for gate in self._recorder.gates
+        )
 
     def _must_be_asked(self, due: DueCall) -> bool:
         """A replay stops at a tool that was found then and is not now, since nothing would keep it from running."""
@@ -184,6 +211,9 @@ class Following:
         if (due := self._due.claim(held.tools, arguments, context)) is None and self._streams:
             self._read_streams_ahead(context)
             due = self._due.claim(held.tools, arguments, context)
+        if due is None and self._is_a_trial:  # whatever the program has made of a live answer's arguments
+            live = (due for due in self._waiting(self._due.run_of(context), context) if not due.asker.replayed)
+            due = next((due for due in live if due.asked.name in held.tools and due.claim()), None)
         if due is None and held.named_as is not None:
             waiting = self._waiting(self._due.run_of(context), context)
             return next((due for due in waiting if is_given(due.asked, arguments) and due.claim()), None)

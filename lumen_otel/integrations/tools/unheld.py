@@ -40,6 +40,7 @@ class UnheldCall:
         self.is_in_doubt = is_forced or awaits_function  # nothing may run for it at all, or a function may yet take it
         self._is_forced = is_forced
         self.waiting_at = {(frame.f_code, frame.f_lasti) for frame in stack if is_programs_own(frame.f_globals)}
+        self.was_judged = False  # by a trial
         self.has_run = False  # as another library's span, or its I/O, shows
         self.covered_by: OpenSpan | None = None  # a step of another name that was given its arguments
         self._recorder = recorder

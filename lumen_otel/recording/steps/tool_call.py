@@ -105,7 +105,8 @@ class ToolCall(Activity):
         super().__init__(span, context)
         if declared.idempotent:
             span.note({names.TOOL_IDEMPOTENT: True})
-        if declared.readonly or matches_any(self._name, destination.settings.readonly_tools):
+        self._is_readonly = declared.readonly or matches_any(self._name, destination.settings.readonly_tools)
+        if self._is_readonly:
             span.note({names.TOOL_READONLY: True})
         self._fingerprint = recorder.counted.add(
             CallFingerprint(span.span_id, "tool", SCOPE_NAME, name, start_ns or now_ns())
@@ -131,6 +132,7 @@ class ToolCall(Activity):
             can_wait=can_wait,
             arguments=self._arguments,
             encoded_arguments=self._encoded,
+            is_readonly=self._is_readonly,
             runs_again=self.runs_again,
             restore_shared_state=self.restore_shared_state,
         )

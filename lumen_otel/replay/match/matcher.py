@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import cache, cached_property
 from itertools import islice
 from typing import NamedTuple
@@ -103,12 +103,15 @@ class Matcher:
             self._entries = recorded if self.is_same_program else sorted(recorded, key=lambda entry: not entry.is_own)
         return self._entries
 
+    def key_of_tool(self, name: str, arguments: Mapping[str, bytes]) -> RequestKey:
+        name = self._masker.name(name)
+        masked = RequestKey.of_tool(name, self._masker.named_values(arguments))
+        return self._as_recorded(masked, RequestKey.of_tool(name, arguments))
+
     def key_of(self, request: StepRequest) -> RequestKey:
         masker = self._masker
         if isinstance(request, ToolRequest):
-            name, arguments = masker.name(request.name), request.encoded_arguments
-            masked = RequestKey.of_tool(name, masker.named_values(arguments))
-            return self._as_recorded(masked, RequestKey.of_tool(name, arguments))
+            return self.key_of_tool(request.name, request.encoded_arguments)
         attempt, body = request.attempt, request.attempt.request
         known_fields = attempt.target.endpoint.dialect.known_fields
         if not ONCE_UNKNOWN.isdisjoint(body.fields):

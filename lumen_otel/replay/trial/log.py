@@ -9,6 +9,9 @@ import msgspec
 
 from lumen_otel.replay.plan import Notice, SharedState
 
+# "unsent": a request outside tools, for which the program was given the answer that the recorded one got.
+Fate = Literal["held", "ran", "borrowed", "repeated", "unsent"]
+
 
 class Call(msgspec.Struct, frozen=True):
     """A tool call, or a request or command that acts. It is masked."""
@@ -36,8 +39,8 @@ class Acted(msgspec.Struct, frozen=True, tag=True):
 
     call: Call
     recorded: Call | None  # the nearest one that had not been made yet
-    # "unsent": a request or a write outside tools, for which the program was given the recorded answer.
-    fate: Literal["held", "ran", "borrowed", "repeated", "unsent"]
+    fate: Fate
+    is_a_tool: bool = True
 
 
 class Paid(msgspec.Struct, frozen=True, tag=True):
@@ -55,13 +58,23 @@ class Began(msgspec.Struct, frozen=True, tag=True):
     trace_id: str
 
 
-class Raised(msgspec.Struct, frozen=True, tag=True):
-    """The new run ended with an error."""
+class Paired(msgspec.Struct, frozen=True, tag=True):
+    """A new run has made its first step, which shows whose place it takes."""
 
-    why: str
+    trace_id: str
+    recorded_id: str  # empty if it takes the place of no one run
 
 
-Event = Differed | Acted | Paid | Stopped | Began | Raised
+class Ended(msgspec.Struct, frozen=True, tag=True):
+    trace_id: str
+    failure: str | None
+
+
+class Remark(msgspec.Struct, frozen=True, tag=True):
+    text: str
+
+
+Event = Differed | Acted | Paid | Stopped | Began | Paired | Ended | Remark
 E = TypeVar("E", bound=Event)
 
 

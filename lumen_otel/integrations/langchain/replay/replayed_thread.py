@@ -94,7 +94,7 @@ class ReplayedThread:
 
     def _restore_input(self, use: Use, turn: Turn) -> None:
         try:
-            use.input = turn.starts[0].given(may_be_masked=use.gate.plan.mode == "replay")
+            use.input = turn.starts[0].given(may_be_masked=use.gate.plan.is_sealed)
         except UnusableStateError as why:
             self._stop(use, f"{why}, and its checkpointer does not have it. Pass the graph its input again")
 
@@ -102,7 +102,7 @@ class ReplayedThread:
         for start in starts:
             if start.checkpoint_id is not None:
                 try:
-                    chain = [start.checkpoint(may_be_masked=use.gate.plan.mode == "replay")]
+                    chain = [start.checkpoint(may_be_masked=use.gate.plan.is_sealed)]
                 except UnusableStateError as why:
                     chain = self._from_the_store(use, start, str(why))
                 savers.write_whole(saver, self.id, start.namespace, chain)
