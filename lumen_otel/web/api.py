@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Literal
 
 import msgspec
@@ -26,6 +27,7 @@ from lumen_otel.core.model.events import EventFilter, Severity
 from lumen_otel.core.model.run import Run
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.protocol import RunNotFoundError, RunSource, SourceError
+from lumen_otel.storage.trials import TrialFiles
 from lumen_otel.web.documents.comparison import comparison_document
 from lumen_otel.web.documents.figures import Json
 from lumen_otel.web.documents.lifecycle import lifecycle_document
@@ -34,6 +36,7 @@ from lumen_otel.web.documents.overview import budgets_document, findings_documen
 from lumen_otel.web.documents.provenance import provenance
 from lumen_otel.web.documents.run import run_document
 from lumen_otel.web.documents.story import story_document
+from lumen_otel.web.documents.trials import trial_document, trials_document
 from lumen_otel.web.extension import Extension, sidecars_of
 from lumen_otel.web.feed import Feed
 
@@ -97,6 +100,8 @@ class Api:
             "/runs/{run}/story": self._story,
             "/runs/{run}/lifecycle": self._lifecycle,
             "/compare": self._compare,
+            "/trials": lambda params: self._of_trials(trials_document),
+            "/trials/{trial}": lambda params: self._of_trials(partial(trial_document, trial_id=params["trial"])),
             "/events": self._events,
         }
         return [Route(f"/api{path}", self._endpoint(answer)) for path, answer in answers.items()]
@@ -149,6 +154,13 @@ class Api:
 
     def _compare(self, params: Params) -> Json:
         return comparison_document(self._source, self._find(params, "a"), self._find(params, "b"), self._settings)
+
+    def _of_trials(self, document_of: Callable[[TrialFiles], Json]) -> Json:
+        if not isinstance(self._source, TraceDirectory):
+            raise ValueError("Only a trace directory has trials.")
+        problems: list[str] = []
+        document = document_of(TrialFiles(self._source.layout, problems.append))
+        return {**document, "problems": problems}
 
     def _events(self, params: Params) -> Json:
         if self._feed is None:

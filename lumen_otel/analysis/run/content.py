@@ -84,7 +84,7 @@ class ContentReader:
         else:
             content.attempts = [attempt_of(one) for one in exchanges if not is_reconstructed(one.callee)]
             self._read_request(content, dialects.dialect_of(last.sent.api), *(request or ({}, [])))
-            content.answers = _answers(last)
+            content.answers = answers_of(last)
         if request is not None and last.received and last.received.body is None and step.status == "ok":
             content.notes.append(BULK if VECTORS_DROPPED in step.details else TOO_LARGE)
         return content
@@ -123,7 +123,7 @@ def _read_tool(content: StepContent, exchange: Exchange, fields: dict[str, bytes
 
 def answer_parts(exchange: Exchange, kind: str) -> list[dict[str, Any]]:
     """Without the cost of converting the request."""
-    return StepContent(answers=_answers(exchange)).answer_parts(kind)
+    return StepContent(answers=answers_of(exchange)).answer_parts(kind)
 
 
 def attempt_of(exchange: Exchange) -> AttemptSummary:
@@ -136,7 +136,7 @@ def attempt_of(exchange: Exchange) -> AttemptSummary:
     return AttemptSummary(sent.method, sent.url, received.status, max(received.time_ns - sent.time_ns, 0) / 1e6, error)
 
 
-def _answers(exchange: Exchange) -> list[Message]:
+def answers_of(exchange: Exchange) -> list[Message]:
     reply = _reply(exchange)
     return dialects.dialect_of(exchange.sent.api).output_messages(reply) if reply else []
 

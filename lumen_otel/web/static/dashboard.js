@@ -9,6 +9,7 @@ import { renderLive } from "./views/live.js";
 import { renderOverview } from "./views/overview.js";
 import { renderRun } from "./views/run.js";
 import { renderRuns, startSearch } from "./views/runs.js";
+import { renderTrials } from "./views/trials.js";
 
 Object.assign(site, await enter());
 
@@ -17,6 +18,7 @@ const tabs = [
   { name: "runs", title: "Runs", render: renderRuns },
   { name: "compare", title: "Compare", render: renderCompare },
   ...(site.is_directory ? [{ name: "live", title: "Live", render: renderLive }] : []),
+  ...(site.is_directory ? [{ name: "trials", title: "Trials", render: renderTrials }] : []),
   ...site.tabs,
 ];
 

@@ -5,9 +5,19 @@ import { h } from "./dom.js";
 import { icon } from "./icons.js";
 
 const TONES = {
-  good: ["ok", "completed", "replayed", "added"],
-  bad: ["error", "failed", "crashed", "critical", "high", "exhausted", "removed", "died"],
-  warn: ["refused", "stopped", "incomplete", "cancelled", "abandoned", "warning", "medium", "changed"],
+  good: ["ok", "completed", "replayed", "added", "same_actions", "better"],
+  bad: ["error", "failed", "crashed", "critical", "high", "exhausted", "removed", "died", "worse"],
+  warn: [
+    "refused",
+    "stopped",
+    "incomplete",
+    "cancelled",
+    "abandoned",
+    "warning",
+    "medium",
+    "changed",
+    "different_actions",
+  ],
   info: ["running", "paused", "info", "moved"],
 };
 
