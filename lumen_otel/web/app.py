@@ -23,6 +23,7 @@ from lumen_otel.web.extension import Extension
 from lumen_otel.web.page import STATIC, served_page
 from lumen_otel.web.protection import RECEIVER_PATH, Access, Protection
 from lumen_otel.web.receiver import Receiver
+from lumen_otel.web.scoring import can_score, scoring_route
 
 
 def dashboard(
@@ -49,7 +50,7 @@ def dashboard(
         return HTMLResponse(page)
 
     async def site(request: Request) -> Response:
-        described = {"source": source.name, "is_directory": is_directory, "tabs": tabs}
+        described = {"source": source.name, "is_directory": is_directory, "can_score": can_score(source), "tabs": tabs}
         return Response(json.dumps(described), media_type="application/json")
 
     @asynccontextmanager
@@ -61,6 +62,7 @@ def dashboard(
         Route("/", start),
         Route("/api/site", site),
         Route(RECEIVER_PATH, receiver.receive, methods=["POST"]),
+        scoring_route(source, settings),
         *api.routes(),
         *(Mount(f"/api/{one.name}", routes=list(one.routes)) for one in extensions if one.routes),
         *(Mount(f"/static/{one.name}", StaticFiles(directory=one.static)) for one in extensions if one.static),

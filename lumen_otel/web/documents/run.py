@@ -13,6 +13,7 @@ from lumen_otel.analysis.run.unheld_tools import effects_of, naming_setting
 from lumen_otel.core.formatting import elapsed, shared_decimals
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run, Span
+from lumen_otel.core.model.scores import scores_of, shown_value
 from lumen_otel.web.documents.figures import Json, saving, spend_json, summary_json
 
 _DETAILS = {
@@ -34,9 +35,14 @@ def run_document(run: Run, chain: Sequence[Run]) -> Json:
         "relation": relation(run),
         "chain": list(map(_link, chain)),
         "saved": saving(run),
+        "scores": scores_json(run),
         "most_expensive": _most_expensive(run, summary.spend),
         "rows": [_row(run, summary.agent_id, branch, depth, decimals) for branch, depth in walked],
     }
+
+
+def scores_json(run: Run) -> list[Json]:
+    return [{**score.as_json(), "shown": shown_value(score.value)} for score in scores_of(run).values()]
 
 
 def span_json(run: Run, span: Span) -> Json:

@@ -10,6 +10,7 @@ import { lifecycle } from "../lifecycle/lifecycle.js";
 import { runHeader } from "../run/header.js";
 import { highlights } from "../run/highlights.js";
 import { inputsPanel } from "../run/inputs.js";
+import { scoresPanel } from "../run/scores.js";
 import { stepsPanel } from "../run/steps.js";
 import { problems } from "./welcome.js";
 
@@ -25,13 +26,14 @@ export async function renderRun({ root, parts, params, signal }) {
   const body = h(".stack");
   const steps = tab === "lifecycle" ? null : stepsPanel(params, signal);
   const inputs = inputsPanel();
+  const scores = scoresPanel(run.trace_id);
   let story = null;
 
   function draw() {
     if (signal.aborted) return;
     const refocus = keepFocus(root);
     const summary = steps && [highlights(run, story, steps.show), inputs(story?.inputs)];
-    fill(top, runHeader(run, tab), problems(run.problems), summary);
+    fill(top, runHeader(run, tab), scores(run), problems(run.problems), summary);
     steps?.update(run, story);
     if (!top.isConnected) fill(root, top, steps?.element ?? body);
     refocus();
