@@ -3,28 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from math import fsum
 from typing import Any
 
 from lumen_otel.analysis.run.content import ContentReader
-from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import Span
+from lumen_otel.analysis.run.plain_steps import Step, plain_step
 from lumen_otel.pytest_plugin.sending import SentRequest
 from lumen_otel.pytest_plugin.session import Session
-
-
-@dataclass(frozen=True)
-class Step:
-    kind: str  # "llm" or "tool"
-    name: str  # the model asked for, or the tool
-    status: str
-    cost_usd: float | None  # None when it is not wholly known
-    input_tokens: int | None
-    output_tokens: int | None
-    text: str | None  # a model's answer
-    arguments: dict[str, Any] | None  # a tool's, as plain JSON values
-    result: Any
 
 
 class LumenRun:
@@ -42,7 +27,7 @@ class LumenRun:
         spans, exchanges = self._session.steps_so_far()
         reader = ContentReader(exchanges)
         in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
-        return [_step(span, reader) for span in in_order if not span.is_gap]
+        return [plain_step(span, reader) for span in in_order if not span.is_gap]
 
     @property
     def model_calls(self) -> list[Step]:
@@ -68,19 +53,3 @@ class LumenRun:
 
     def __repr__(self) -> str:
         return f"<LumenRun: {', '.join(step.name for step in self.steps) or 'no steps'}>"
-
-
-def _step(span: Span, reader: ContentReader) -> Step:
-    content, call = reader.read(span), span.call
-    tokens = (call.input_tokens, call.output_tokens) if call else (None, None)
-    text = "".join(part["content"] for part in content.answer_parts("text")) if span.kind == "llm" else None
-    return Step(span.kind, span.name, span.status, _cost(span), *tokens, text, content.arguments, content.result)
-
-
-def _cost(span: Span) -> float | None:
-    first_cost: float = span.details.get(names.REPLAY_SAVED_USD, 0.0) if span.replayed else 0.0
-    if span.kind == "tool":
-        return first_cost
-    if span.replayed:  # in the export of a fork or a resume, where zero also stands for unpriced
-        return first_cost or None
-    return span.call.cost.usd if span.call and span.call.cost.basis != "partial" else None

@@ -21,7 +21,7 @@ from lumen_otel.core.config import Settings, exports_content
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.dedup import CountedSteps
-from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, Labels, ModelCall, SpanKind
+from lumen_otel.core.model.run import NO_LABELS, STEP_KINDS, TRIAL_TAG, Labels, ModelCall, SpanKind
 from lumen_otel.core.project_tags import ProjectTags
 from lumen_otel.core.system import fork
 from lumen_otel.core.system.clock import RunClock, clock_of, now_ns
@@ -58,9 +58,12 @@ class DefaultLabels:
             self._project = ProjectTags()
             self._file = str(self._project.file)
         self._latest: tuple[object, Labels] = (None, NO_LABELS)
+        self.in_place_of_the_projects: Labels | None = None  # a trial's runs belong to no unit of work
 
     def now(self, destination: Destination) -> Labels:
         """Masked. A server outlives any one set of tags, so each run asks again."""
+        if self.in_place_of_the_projects is not None:
+            return self.in_place_of_the_projects
         if not os.access(self._file, os.F_OK) or isinstance(destination, DiscardingDestination):
             return NO_LABELS
         try:
@@ -142,6 +145,10 @@ class Recorder:
     @property
     def may_store_all_content(self) -> bool:
         return all(one.settings.content_capture == "full" for one in self._destinations)
+
+    def work_for(self, trial: Trial | None) -> None:
+        self.trial = trial
+        self.default_labels.in_place_of_the_projects = trial and Labels(tags={TRIAL_TAG: trial.id})
 
     def records_in(self, context: Context) -> bool:
         return self.is_automatic or span_in(context) is not None

@@ -47,7 +47,7 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
     start_listening()
     recorder = current.start(settings, True, is_silent=is_silent)
     recorder.gates = (*added, *recorder.gates)
-    recorder.trial = None if trial is None else Trial(trial.id, trial.max_cost_usd, trial.model)
+    recorder.work_for(None if trial is None else Trial(trial.id, trial.max_cost_usd, trial.model))
     return recorder
 
 

@@ -46,6 +46,7 @@ class RunFilter:
     max_steps: int | None = None
     scores: tuple[ScoreCondition, ...] = ()
     parent: str | None = None  # the id of the run that it resumes, continues or forks
+    with_trials: bool = True  # False leaves out the runs that `lumen try` made
 
 
 class RunFacts(NamedTuple):

@@ -133,6 +133,14 @@ class TrialFiles:
             retry_if_busy(earlier.unlink, missing_ok=True)
         self._layout.replace(path, msgspec.json.encode(attempt))
 
+    def save_code(self, trial: Trial, digests: dict[str, str]) -> None:
+        self._layout.replace(self.folder / trial.id / "code.json", msgspec.json.encode({"digests": digests}))
+
+    def code_of(self, trial: Trial) -> dict[str, str]:
+        """A digest of each file that it ran with."""
+        code = self._read(self.folder / trial.id / "code.json", _Code)
+        return {} if code is None else code.digests
+
     def lock_file(self, trial: Trial) -> Path:
         """Locked while the trial is under way."""
         return self.folder / trial.id / "lock"
@@ -156,6 +164,10 @@ class TrialFiles:
         except (OSError, ValueError) as error:
             self._note(f"{path} was not read: {getattr(error, 'strerror', None) or error}")
         return None
+
+
+class _Code(msgspec.Struct):
+    digests: dict[str, str]
 
 
 class _Versioned(msgspec.Struct):

@@ -10,6 +10,10 @@ from lumen_otel.sources.protocol import Source
 from lumen_otel.storage.trials import Arm, Attempt, Outcome, Trial
 
 
+class TrialError(Exception):
+    """The trial cannot go on. The message says why."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Job:
     """One run, to be tried once."""
@@ -21,6 +25,7 @@ class Job:
     arm: Arm = "change"
     repeat: int = 1
     from_step: int = 1  # for a control: the step at which the change went live, so that both have the same chances
+    earlier: tuple[Run, ...] = ()  # what an interrupted or stopped try at this job made, and has paid for
 
     def ended(self, outcome: Outcome, why: str = "") -> Attempt:
         return Attempt(trace_id=self.run.trace_id, arm=self.arm, repeat=self.repeat, outcome=outcome, why=why)

@@ -44,8 +44,15 @@ def scores_shown(lumen, *arguments):
 
 def test_runs_are_chosen_by_their_latest_scores(scored, lumen):
     expected = {
-        "solved": [1, 2, 3, 4], "solved<1": [3, 4], "solved=true": [1, 2], "solved != 1": [3, 4],
-        "tone<=0.2": [1, 2], "tone>0.2": [3, 4], "tone>=.4": [4], "tone==0.1": [1], "other": [],
+        "solved": [1, 2, 3, 4],
+        "solved<1": [3, 4],
+        "solved=true": [1, 2],
+        "solved != 1": [3, 4],
+        "tone<=0.2": [1, 2],
+        "tone>0.2": [3, 4],
+        "tone>=.4": [4],
+        "tone==0.1": [1],
+        "other": [],
     }
     assert {test: listed(lumen, "--score", test) for test in expected} == expected
     assert listed(lumen, "--score", "solved=0", "--score", "tone<0.4") == [3]
@@ -116,9 +123,12 @@ def evaluated(holder, *results):
 
 def test_other_tools_evaluations_are_read_once_from_a_file_and_an_import(lumen):
     feedback = {
-        "trace.evaluations.0.evaluation.name": "grounded", "trace.evaluations.0.evaluation.score": 0.5,
-        "annotations.0.annotation.name": "review", "annotations.0.annotation.label": "incorrect",
-        "session.evaluations.0.evaluation.name": "session", "session.evaluations.0.evaluation.score": 1,
+        "trace.evaluations.0.evaluation.name": "grounded",
+        "trace.evaluations.0.evaluation.score": 0.5,
+        "annotations.0.annotation.name": "review",
+        "annotations.0.annotation.label": "incorrect",
+        "session.evaluations.0.evaluation.name": "session",
+        "session.evaluations.0.evaluation.score": 1,
     }
     call = evaluated(
         span(2, chat(), 1),

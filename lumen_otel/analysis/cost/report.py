@@ -10,6 +10,7 @@ from lumen_otel.analysis.cost.spend import Spend, percent, rounded
 from lumen_otel.analysis.cost.successes import SuccessCost
 from lumen_otel.core.formatting import counted, dollars, signed_dollars
 from lumen_otel.core.model.calendar import END_OF_TIME
+from lumen_otel.core.model.run import TRIAL_TAG
 from lumen_otel.sources.queries import Names, Period
 
 Keys = tuple[str, ...]
@@ -65,6 +66,7 @@ class CostReport:
     anomaly_count: int
     recorded: Spend | None = None  # what the records say, if this report is repriced
     scores: tuple[SuccessCost, ...] = ()  # one for each key that is a score
+    trials: Spend | None = None  # the part of `spend` that trials made, if that was asked
 
     @property
     def total_usd(self) -> float:
@@ -113,6 +115,8 @@ class CostReport:
             change = rounded(spend.usd) - rounded(before.usd)
             difference = f" ({signed_dollars(change)})" if before.known_usd is not None and change else ""
             sentences.append(f"Repriced by today's settings. As recorded: {before.label()}{difference}.")
+        if self.trials is not None and self.trials.calls > self.trials.replayed:
+            sentences.append(f"Trials spent {self.trials.label()} of it: lumen cost --by tag:{TRIAL_TAG}")
         sentences += _about_caching(spend)
         if spend.replayed:
             sentences.append(f"Replayed at no cost: {counted(spend.replayed, 'call')}.")
@@ -161,6 +165,7 @@ class CostReport:
             **_details(self.spend),
             "caveats": self.caveats,
             "notes": self.notes,
+            **({} if self.trials is None else {"trials_usd": self.trials.known_usd}),
             "recorded_usd": self.recorded and self.recorded.known_usd,
             **{f"by_{keys[0]}": self.by(keys[0]) for keys in self.tables if len(keys) == 1},
             **({"scores": [score.as_json() for score in self.scores]} if self.scores else {}),

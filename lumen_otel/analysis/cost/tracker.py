@@ -19,7 +19,7 @@ from lumen_otel.analysis.reader import Reader
 from lumen_otel.core.formatting import dollars
 from lumen_otel.core.model.calendar import Calendar
 from lumen_otel.core.model.prices import CustomPrice
-from lumen_otel.core.model.run import Run, Span
+from lumen_otel.core.model.run import TRIAL_TAG, Run, Span
 from lumen_otel.core.model.totals import Totals
 from lumen_otel.core.model.usage import READ_IN_PART
 from lumen_otel.core.pricing import Pricer
@@ -62,6 +62,11 @@ _Trend = tuple[Literal["day", "hour"], Table]
 
 class GroupingError(ValueError):
     """Spend cannot be grouped that way. The message names the key."""
+
+
+def with_trials(report: CostReport, reports: Reports) -> CostReport:
+    by_trial = reports.spend([f"tag:{TRIAL_TAG}"], report.scope.period)
+    return replace(report, trials=Spend.total(totals for (trial_id,), totals in by_trial.items() if trial_id))
 
 
 class CostTracker(Reader):

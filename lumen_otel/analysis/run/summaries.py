@@ -73,6 +73,7 @@ def run_json(run: Run, events: Iterable[Event]) -> dict[str, Any]:
         **summary.as_json(),
         "caveats": summary.spend.caveats(),
         "parent_trace_id": run.parent_trace_id,
+        "tried_trace_id": run.detail(names.TRIES),
         "events": [event.as_json() for event in events],
         "most_expensive_step": most_expensive_step(run),
         "steps": [step_json(number, step, summary.agent_id) for number, step in enumerate(run.steps, 1)],

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import click
 
 from lumen_otel.analysis.cost.report import CostReport, spelled
 from lumen_otel.analysis.cost.spend import percent
-from lumen_otel.analysis.cost.tracker import CostQuestion, GroupingError
+from lumen_otel.analysis.cost.tracker import CostQuestion, GroupingError, with_trials
 from lumen_otel.analysis.periods import PeriodError
 from lumen_otel.cli.errors import checked_settings
 from lumen_otel.cli.escaping import markdown
@@ -25,6 +27,8 @@ from lumen_otel.cli.reading import (
     write_no_runs,
 )
 from lumen_otel.core.formatting import dollars
+from lumen_otel.sources.directory.source import TraceDirectory
+from lumen_otel.storage.trials import TrialFiles
 
 _MAX_ANOMALIES = 10
 _CSV_FIELDS = (
@@ -77,6 +81,8 @@ def command(
             report = question.repriced(source, checked_settings().prices, progress)
         else:
             report = source.query(question.answer)
+        if not reprice and isinstance(source, TraceDirectory) and TrialFiles(source.layout).folder.is_dir():
+            report = source.query(partial(with_trials, report))  # which reads every call, so only if there can be any
     if output_format == "json":
         write_json_of_sums(report.as_json())
     elif output_format == "csv":

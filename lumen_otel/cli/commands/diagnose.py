@@ -67,7 +67,8 @@ def command(
     else:
         with opened(trace_dir, location) as source:
             if name is None:
-                newest = source.query(lambda reports: reports.select(RunFilter(), limit=limit or RECENT_RUNS))
+                of_production = RunFilter(with_trials=False)
+                newest = source.query(lambda reports: reports.select(of_production, limit=limit or RECENT_RUNS))
                 runs = list(source.each_run(run.trace_id for run in newest))
             else:
                 runs = [find_run(source, name)]

@@ -49,6 +49,8 @@ def write_run(terminal: Terminal, run: Run, events: Sequence[Event] = (), *, fol
     write_heading(terminal, run)
     if parent := run.parent_trace_id:
         terminal.line((f"{relation(run)} run {parent[:8]}", "dim"))
+    if tried := run.detail(names.TRIES):
+        terminal.line((f"A trial of run {tried!s:.8}. Its tools were answered or held.", "dim"))
     _write_inputs(terminal, run)
     for score in scores_of(run).values():
         comment = " ".join((score.comment or "").split())

@@ -68,6 +68,7 @@ class Labels(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 NO_LABELS = Labels()
+TRIAL_TAG = "lumen.trial"  # with its id, on every span that a trial or its scorers made
 
 
 class Failure(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):

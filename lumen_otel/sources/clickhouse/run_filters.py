@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.calendar import END_OF_TIME
+from lumen_otel.core.model.run import TRIAL_TAG
 from lumen_otel.sources.clickhouse.run_rows import COUNTERS, flag
 from lumen_otel.sources.clickhouse.span_columns import text
 from lumen_otel.sources.clickhouse.sql import Values
@@ -78,6 +79,8 @@ class RunCondition:
             tests.append(
                 (f"{tag} != {{}}", "", "String") if value is None else (f"{tag} = {{}}", f"={value}", "String")
             )
+        if not where.with_trials:
+            tests.append((f"{self.of_lead(f'tag:{TRIAL_TAG}')} = {{}}", "", "String"))
         clauses = [test.format(values.put(value, kind)) for test, value, kind in tests if value is not None]
         self.sql = " AND ".join(["is_a_run", *clauses])
 

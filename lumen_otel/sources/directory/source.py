@@ -236,7 +236,7 @@ class TraceDirectory:
 
 
 def _latest(index: RunIndex) -> Run | None:
-    newest = Tables(index.db).select(RunFilter(), limit=1)
+    newest = Tables(index.db).select(RunFilter(with_trials=False), limit=1)
     return next(iter(list(index.load([run.trace_id for run in newest]))), None)
 
 

@@ -35,7 +35,7 @@ def overview_document(source: Queryable, question: CostQuestion, key: str) -> Js
 
     def ask(reports: Reports) -> tuple[CostReport, Chart, int]:
         report, chart = question.charted(reports, key, unit)
-        return report, chart, reports.count(RunFilter(period, statuses=UNSUCCESSFUL))
+        return report, chart, reports.count(RunFilter(period, statuses=UNSUCCESSFUL, with_trials=False))
 
     report, chart, unsuccessful = source.query(ask)
     saved, ranked = report.cache_saved_usd, report.tables[key,]
@@ -96,7 +96,7 @@ def _calendar(report: CostReport) -> Iterator[tuple[str, int, int]]:
 
 
 def findings_document(source: Queryable, period: Period, settings: Settings, where: SuggestedCommands) -> Json:
-    newest = source.query(lambda reports: reports.select(RunFilter(period), limit=RECENT_RUNS))
+    newest = source.query(lambda reports: reports.select(RunFilter(period, with_trials=False), limit=RECENT_RUNS))
     runs = list(source.each_run(run.trace_id for run in newest))
     exchanges, pricer = source.exchanges(*runs), Pricer(settings.prices)
     found = [

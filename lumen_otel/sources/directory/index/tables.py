@@ -13,7 +13,7 @@ from sys import intern
 from typing import Any, TypeVar, cast
 
 from lumen_otel.core.model.calendar import DAY, END_OF_TIME, HOUR, QUARTER_HOUR, Calendar
-from lumen_otel.core.model.run import Labels, Run, RunStatus
+from lumen_otel.core.model.run import TRIAL_TAG, Labels, Run, RunStatus
 from lumen_otel.core.model.scores import COMPARISONS, shown_value
 from lumen_otel.core.model.totals import Totals
 from lumen_otel.core.pricing.breakdown import CostBreakdown
@@ -279,6 +279,9 @@ def _conditions(where: RunFilter) -> tuple[str, list[object]]:
     for name, value in where.tags:
         clauses.append(has("tag", "key = ? AND value = ifnull(?, value)"))
         values += [name, value]
+    if not where.with_trials:
+        clauses.append("NOT " + has("tag", "key = ?"))
+        values.append(TRIAL_TAG)
     for name, comparison, number in where.scores:
         compared = f" AND value {comparison} ?" if comparison in COMPARISONS else ""
         clauses.append(f"id IN (SELECT run FROM scores WHERE name = ?{compared})")

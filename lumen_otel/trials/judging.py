@@ -1,0 +1,56 @@
+"""The worker of `--score`. It is recorded as part of the trial, so a judge's model calls count against the cap."""
+
+from __future__ import annotations
+
+import asyncio
+import inspect
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from lumen_otel.core.model.scores import checked_value
+from lumen_otel.distro.activation import instrument
+from lumen_otel.distro.limits import enforce_limits
+from lumen_otel.recording import current
+from lumen_otel.recording.open_span import Trial
+from lumen_otel.trials.scored_run import ScoredRun
+from lumen_otel.trials.worker import Line, described, load
+
+
+def main() -> None:
+    line = Line()
+    questions = line.questions()
+    trial_id, max_cost_usd, names = next(questions)
+    instrument()
+    if (recorder := current.recorder) is None:
+        sys.exit("Lumen is switched off, so a judge's spend could not be capped.")
+    recorder.work_for(Trial(trial_id, max_cost_usd))
+    enforce_limits(recorder)
+    scorers = {}
+    for name in names:
+        try:
+            scorers[name] = load(name)
+            inspect.signature(scorers[name]).bind("a run")
+        except BaseException as error:
+            line.answer(f"--score {name} is no function that takes a run: {described(error)}")
+            return
+    line.answer(None)
+    for name, run in questions:
+        answer = _score(scorers[name], run)
+        recorder.close()  # the trial ends this process without a word
+        line.answer(answer)
+
+
+def _score(scorer: Callable[[ScoredRun], Any], run: ScoredRun) -> tuple[float | None, str | None]:
+    """The value, or what went wrong. A scorer returns None for a run that it has no view on."""
+    try:
+        value = scorer(run)
+        if inspect.iscoroutine(value):
+            value = asyncio.run(value)
+        return None if value is None else checked_value(value), None
+    except BaseException as error:
+        return None, described(error)
+
+
+if __name__ == "__main__":
+    main()
