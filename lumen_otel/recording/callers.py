@@ -7,7 +7,8 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from types import FrameType
+from inspect import CO_VARARGS, CO_VARKEYWORDS
+from types import FrameType, FunctionType
 from typing import Any, Literal
 
 from lumen_otel.core.system.own_code import is_programs_own
@@ -43,6 +44,8 @@ _SERVERS_CLIENTS = _modules(
 )
 _RUNS_OTHERS_WORK = _modules("asyncio", "concurrent", "multiprocessing", "anyio", "trio", "uvloop")
 _HTTP_CLIENTS = _modules("requests", "urllib3", "httpx2?", "httpcore2?", "aiohttp")
+_AROUND_A_REQUEST = ("lumen_otel.distro.hosts", "asyncio.events", "socketserver")
+_CACHING = _modules("functools", "async_lru", "cachetools")
 _VERSION_QUERIES = (["version"], ["--version"], ["-V"])
 
 Caller = Literal["program", "tooling", "import", "background"]
@@ -90,6 +93,20 @@ def programs_frame() -> FrameType | None:
         if _runs_an_event_loop(frame) and (waiting := _only_waiting_frame()):
             return waiting
     return None
+
+
+def fills_a_shared_cache() -> bool:
+    """Whether this is within a cached function that takes no arguments, so that every request gets its one result."""
+    for frame in frames():
+        code = frame.f_code
+        if str(frame.f_globals.get("__name__")).startswith(_AROUND_A_REQUEST):
+            break
+        if not (code.co_argcount or code.co_kwonlyargcount or code.co_flags & (CO_VARARGS | CO_VARKEYWORDS)):
+            named = frame.f_globals.get(code.co_name)
+            is_safe_to_ask = type(named) is FunctionType or _CACHING.match(type(named).__module__)  # no lazy proxy
+            if is_safe_to_ask and hasattr(named, "cache_clear"):
+                return True
+    return False
 
 
 def function_name(frame: FrameType) -> str:

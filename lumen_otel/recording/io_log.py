@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from opentelemetry import context as otel_context
@@ -113,13 +113,23 @@ class Room:
         self.waiting.clear()
 
 
+class _Cached(NamedTuple):
+    original: Call
+    spare: Call
+    size: int
+
+
 class StartUp:
-    """What the process did before its first request. Each request's run gets a copy, so that it replays alone."""
+    """What the process did before its first request, or has cached for all of them since.
+
+    Each request's run gets a copy, so that it replays alone.
+    """
 
     def __init__(self) -> None:
         self.is_over = False
         self._allowance = Allowance(MAX_START_UP_CALLS, MAX_START_UP_BYTES)
         self._spares: dict[Call, Call] = {}  # by the original. These are never stored, only copied again.
+        self._cached: dict[object, _Cached] = {}  # by what was asked, since a cache may expire
 
     def __contains__(self, call: Call) -> bool:
         return call in self._spares
@@ -130,8 +140,16 @@ class StartUp:
         if (copied := call.copy_for_requests()) is not None and self._allowance.takes(copied[1]):
             self._spares[call] = copied[0]
 
-    def store_in(self, place: Place) -> None:
-        for spare in self._spares.values():
+    def add_cached(self, call: Call, asked: object) -> None:
+        self._cached.pop(asked, None)
+        if len(self._cached) < MAX_START_UP_CALLS and (copied := call.copy_for_requests()) is not None:
+            spare, size = copied
+            if size + sum(one.size for one in self._cached.values()) <= MAX_START_UP_BYTES:
+                self._cached[asked] = _Cached(call, spare, size)
+
+    def store_in(self, place: Place, made_itself: Collection[Call]) -> None:
+        cached = (one.spare for one in self._cached.values() if one.original not in made_itself)
+        for spare in (*self._spares.values(), *cached):
             if (copied := spare.copy_for_requests()) is not None:
                 copied[0].store_in(place)
 
@@ -290,7 +308,7 @@ class IoLog:
         self.end_start_up()
         if is_the_first and (room := self.waiting.get(None)) is not None:
             room.waiting = [call for call in room.waiting if call not in self.start_up]
-        self.start_up.store_in(place)
+        self.start_up.store_in(place, made_itself=unit.room.waiting if unit.room else ())
 
     def _store(self, key: int | None, place: Place) -> None:
         if (room := self.waiting.pop(key, None)) is not None:

@@ -11,6 +11,7 @@ from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
+from lumen_otel.core.model.attributes import FIRST_OF_UNIT, Attributes
 from lumen_otel.core.model.run import Failure, SpanStatus
 from lumen_otel.core.system.clock import now_ns
 from lumen_otel.core.system.event_loops import place_here
@@ -116,6 +117,11 @@ class Unit:
         with self.log.lock:
             self.root = self.root or recorder.begin_units_root(self)
             return self.root
+
+    def link_from(self, place: Place) -> Attributes:
+        """For its input's details, so that its runs are exported and replayed together."""
+        first = next(iter(self.runs or ()), place.trace_id)
+        return {} if first == place.trace_id else {FIRST_OF_UNIT: first}
 
     def labels_of(self, trace_id: str) -> RunLabels | None:
         return None if self.runs is None else self.runs.get(trace_id)

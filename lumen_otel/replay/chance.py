@@ -110,7 +110,12 @@ class RecordedChance(ChanceSource):
         recorded = self._run_of(scope, owner)
         if recorded is None:
             return {}
-        return {**recorded.outside, **recorded.inside} if self._is_a_block else recorded.inside
+        values: Values = {**recorded.outside} if self._is_a_block else {}
+        # A request's draws are spread over all of its runs.
+        is_spread = isinstance(owner, Unit) and recorded.is_own
+        for one in [one for one in self._runs if one.is_own] if is_spread else [recorded]:
+            values.update({stream: {**values.get(stream, {}), **drawn} for stream, drawn in one.inside.items()})
+        return values
 
     @property
     def _is_a_block(self) -> bool:

@@ -21,7 +21,7 @@ _WENT_LIVE = "!"
 def sole_right_to_resume(script: Script, command_id: str, shared: SharedState) -> Iterator[tuple[list[int], set[str]]]:
     """Yields locked descriptors, for the program to inherit, and the process's runs that other resumes took on."""
     directory = TraceDirectory(script.plan.trace_dir)
-    lineage = [generation.run.trace_id for generation in script.generations]
+    lineage = _lineage(script)
     known = _known_runs(script)
     _check_own_file(script)
     directory.layout.create()
@@ -64,6 +64,11 @@ def check_not_resumed(script: Script) -> None:
     _check_not_continued(script, later, [script.run.trace_id], [])
 
 
+def _lineage(script: Script) -> list[str]:
+    """To resume one run of a request or a task is to resume them all."""
+    return [one for each in script.generations for one in sorted(each.own_ids - each.part_ids | {each.run.trace_id})]
+
+
 def _known_runs(script: Script) -> set[str]:
     return {run.trace_id for generation in script.generations for run in generation.runs}
 
@@ -71,7 +76,7 @@ def _known_runs(script: Script) -> set[str]:
 def _check_own_file(script: Script) -> None:
     """A page also holds the runs that continued its own."""
     if isinstance(script.source, ExportedFile):
-        known, lineage = _known_runs(script), [generation.run.trace_id for generation in script.generations]
+        known, lineage = _known_runs(script), _lineage(script)
         _check_not_continued(script, [run for run in script.source.runs() if run.trace_id not in known], lineage, [])
 
 

@@ -178,7 +178,8 @@ class Script:
             span = entry.span
             if self.plan.mode == "resume":
                 is_last = (span.end_ns or 0) >= last_start_ns and not span.replayed
-                ended_badly = entry.run.trace_id in unsuccessful and (is_last or (entry.is_own and _is_culprit(entry)))
+                is_asked_for = self.plan.owns_every_run or entry.run.trace_id in generation.part_ids
+                ended_badly = entry.run.trace_id in unsuccessful and (is_last or (is_asked_for and _is_culprit(entry)))
                 # Once a budget is spent, it refuses each of a script's remaining runs.
                 was_never_reached = span.status == "refused" and span.start_ns > last_made_ns
                 entry.action = _on_resume(entry, ended_badly or was_never_reached)

@@ -217,6 +217,8 @@ class Seal(Gate):
         recording = "record again" if is_recorded_anyway else f"{marking}, and record again"
         if self._plan.hands_over and not (is_recorded_anyway or is_in_a_unit()):
             recording += ". If it only opens a connection for later, open that at its first use"
+        elif self._plan.hands_over and is_recorded_anyway:
+            recording += ". If an earlier request had fetched it, first put @recorded above the cache that keeps it"
         return (
             f"{who} {act}. The recording has no answer for that, so it was refused.\n"
             f"To let it run for real: {self._allowing(effect)}\n"

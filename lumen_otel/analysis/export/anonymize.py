@@ -13,14 +13,17 @@ from msgspec.structs import replace
 
 from lumen_otel.analysis.export.collect import ExportBundle
 from lumen_otel.analysis.run.inputs import command_in
+from lumen_otel.core.dialects import form_boundary
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import MAX_MESSAGE_CHARS, SIDE_KINDS, Failure, Labels, Span
 from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction import PLACEHOLDER, PRESETS
+from lumen_otel.core.redaction.split_secrets import SPLIT_LACK, splits_a_secret
 from lumen_otel.sources.ingest.mask import SpanMasker
 from lumen_otel.storage.journal.exchanges import Description, Exchange
 from lumen_otel.storage.journal.records import Received
 from lumen_otel.storage.otlp.bundle.recorded import Recorded
+from lumen_otel.storage.requests.served import HTTP_API, http_request
 
 # What is left of an address or a number that was cut in two, which no rule would recognise.
 _TORN_END = re.compile(r"[\d()+. -]{0,24}[\w.%+@:-]{0,100}…?$")
@@ -63,8 +66,19 @@ class PersonalMask:
         # An earlier release may have missed credentials that are found now.
         applied = {"financial"}.intersection(*(execution.mask_presets for execution in executions))
         self._bundle = bundle
-        self._binary = {span_id for span_id, found in bundle.recorded.exchanges.items() if any(map(_is_binary, found))}
         self._masker = SpanMasker(set(PRESETS) - applied, {}, lambda: key)
+        exchanges = (one for found in bundle.recorded.exchanges.values() for one in found)
+        self._lacks = {one.sent.span_id: why for one in exchanges if (why := self._why_unmaskable(one))}
+
+    def _why_unmaskable(self, exchange: Exchange) -> str | None:
+        """Of a response that the page would carry, with whatever is in it."""
+        received = exchange.received
+        if exchange.sent.api not in ("io.http", HTTP_API) or received is None or not received.body:
+            return None
+        content_type = received.headers.get("content-type", "")
+        if _is_binary(received.body, content_type):
+            return _BINARY_LACK
+        return SPLIT_LACK if splits_a_secret(received.body, content_type, self.text) else None
 
     def text(self, text: str) -> str:
         return self._masker.text(text)
@@ -84,26 +98,29 @@ class PersonalMask:
     def _span(self, span: Span) -> Span:
         if span.is_command:
             span = replace(span, input_preview=span.input_preview and _HOME.sub("", span.input_preview))
+        lack = self._lacks.get(span.span_id)
         mended = replace(
             span,
             name=(_whole_words(span.name) or "") if span.kind in SIDE_KINDS else span.name,
             failure=span.failure and replace(span.failure, message=_mended_error(span.failure.message)),
             input_preview=_whole_words(span.input_preview),
             output_preview=_whole_words(span.output_preview),
-            details={**span.details, names.IO_LACK: _BINARY_LACK} if span.span_id in self._binary else span.details,
+            details={**span.details, names.IO_LACK: lack} if lack else span.details,
         )
         return self._masker.span(mended, keeps_content=True)
 
     def _exchange(self, exchange: Exchange) -> Exchange:
         if exchange.sent.api == "input.command":
             exchange = _without_home(exchange)
+        elif exchange.sent.api == HTTP_API:
+            exchange = _with_readable_body(exchange)
         url = _without_account(exchange.sent.url)
         host = urlsplit(url).netloc if "://" in url else ""
         if self.text(host) != host:  # a placeholder there would make the URL unreadable
             url = url.replace(host, "masked.invalid", 1)
         if (received := exchange.received) is not None:
             mended = replace(received, error_message=_mended_error(received.error_message))
-            if _is_binary(exchange):
+            if exchange.sent.span_id in self._lacks:
                 mended.body = None
             elif received.body and ((received.status or 0) >= 400 or b'"invokedModelId"' in received.body):
                 mended.body = _without_account(received.body.decode("latin-1")).encode("latin-1")
@@ -134,13 +151,40 @@ def _without_home(started: Exchange) -> Exchange:
     return Exchange.of(replace(started.sent), None, fields, [])
 
 
-def _is_binary(exchange: Exchange) -> bool:
-    """A download that masking cannot read, and that the page would carry without showing it."""
-    received = exchange.received
-    if exchange.sent.api != "io.http" or received is None or not received.body:
-        return False
-    is_media = received.headers.get("content-type", "").startswith(("audio/", "image/", "video/"))
-    return is_media or b"\0" in received.body or received.body.startswith(b"%PDF")
+def _with_readable_body(served: Exchange) -> Exchange:
+    """Masking cannot see into Base64. A form keeps its text, and a placeholder for each binary file."""
+    fields, _ = served.request() or ({}, [])
+    if "base64" not in fields:
+        return served
+    request = http_request(fields)
+    content_type = request.headers.get("content-type", "")
+    fields = {name: value for name, value in fields.items() if not name.startswith("base64")}
+    if boundary := form_boundary(content_type):
+        parts = request.body.split(f"--{boundary}".encode(errors="replace"))
+        fields["text"] = to_json(f"--{boundary}".join(map(_readable_part, parts)))
+    elif (text := _as_text(request.body, content_type)) is not None:
+        fields["text"] = to_json(text)
+    else:
+        fields["body_lack"] = to_json(_BINARY_LACK)
+    return Exchange.of(replace(served.sent), served.received, fields, [])
+
+
+def _readable_part(part: bytes) -> str:
+    head, gap, content = part.partition(b"\r\n\r\n")
+    described = (head + gap).decode(errors="replace")
+    text = _as_text(content, described.lower().partition("content-type:")[2].lstrip())
+    return described + ("[masked:file]\r\n" if text is None else text)
+
+
+def _as_text(body: bytes, content_type: str) -> str | None:
+    try:
+        return None if _is_binary(body, content_type) else body.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _is_binary(body: bytes, content_type: str) -> bool:
+    return content_type.startswith(("audio/", "image/", "video/")) or b"\0" in body or body.startswith(b"%PDF")
 
 
 def _without_account(text: str) -> str:

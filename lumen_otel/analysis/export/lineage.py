@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run
@@ -26,8 +27,14 @@ class Generation:
     def runs(self) -> list[Run]:
         return sorted([self.run, *self.origin.siblings], key=lambda run: (run.start_ns, run.trace_id))
 
-    @property
+    @cached_property
     def own_ids(self) -> set[str]:
+        """Its parts, and the other runs of its request or task, which cannot be done again without them."""
+        first_of = {run.trace_id: _first_of_unit(run) for run in self.runs}
+        return self.part_ids | {one for one, first in first_of.items() if first == first_of[self.run.trace_id]}
+
+    @cached_property
+    def part_ids(self) -> set[str]:
         """The run, with those that it rolled over from and into for size."""
         links = [(run.trace_id, earlier) for run in self.runs if (earlier := run.detail(names.CONTINUES_RUN))]
         found = {self.run.trace_id}
@@ -35,6 +42,11 @@ class Generation:
             if found.intersection(link):
                 found.update(link)
         return found
+
+
+def _first_of_unit(run: Run) -> str:
+    linked = (given.details[names.FIRST_OF_UNIT] for given in run.inputs if names.FIRST_OF_UNIT in given.details)
+    return str(next(linked, run.trace_id))
 
 
 def generations(source: Source, run: Run, *, with_ancestors: bool) -> list[Generation]:

@@ -12,6 +12,7 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run, Span
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.records import Received
+from lumen_otel.storage.requests.served import HTTP_API, binary_body
 
 
 class RecordedInput(NamedTuple):
@@ -23,7 +24,10 @@ class RecordedInput(NamedTuple):
     @property
     def masked_fields(self) -> list[str]:
         """For people, who know a body as that in whichever form it is stored."""
-        masked = (name for name, value in self.fields.items() if b"[masked:" in value)
+        fields = self.fields
+        with suppress(ValueError):
+            fields = {**fields, "body": binary_body(fields)} if self.api == HTTP_API else fields
+        masked = (name for name, value in fields.items() if b"[masked:" in value)
         return ["body" if name in ("json", "form", "text") else name for name in masked]
 
 

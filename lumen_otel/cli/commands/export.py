@@ -122,5 +122,8 @@ def _write_how_to_replay(terminal: Terminal, bundle: ExportBundle, run: Run, out
         terminal.line(f"  {SuggestedCommands(export=output).rerun('replay', run, bundle.recorded.exchanges)}")
     if run.status == "running":
         warn("The run is still going, so the file holds only its steps so far, and cannot be resumed.")
-    if bundle.left_out:
-        warn(f"Left out {counted(bundle.left_out, 'other run')} of its process. To replay a script whole: --all-runs")
+    others = counted(bundle.left_out, "other run")
+    if bundle.left_out and bundle.is_served:
+        warn(f"Left out {others} that its request or task made for another user. To replay it whole: --all-runs")
+    elif bundle.left_out:
+        warn(f"Left out {others} of its process. To replay a script whole: --all-runs")

@@ -74,6 +74,7 @@ EXIT_FAILED = "lumen.run.exit_failed"  # the run had ended, and the next thing t
 CONTINUES_RUN = "lumen.run.continues"  # the implicit run that this one took over from, for size
 LIMITS_OF = "lumen.run.limits_of"  # the first implicit run of its process, whose limits it counts against
 UNIT = "lumen.run.unit"  # this root stands for one unit of work: "http", "websocket" or "task"
+FIRST_OF_UNIT = "lumen.run.first_of_unit"  # on an input: an earlier run of the same request or task
 RELABELLED = "lumen.relabelled"  # in a note: its other details are the span's labels from now on
 PARENT_RUN = "lumen.run.parent"  # the run that this one resumes, forks or takes a thread over from
 RESUMES = "lumen.run.resumes"  # the run that `lumen resume` was given

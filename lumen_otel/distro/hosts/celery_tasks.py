@@ -48,7 +48,8 @@ class _Task(Unit):
         positional = {known[at] if at < len(known) else str(at): value for at, value in enumerate(args)}
         fields = {"task": to_json(self.name()), "id": to_json(uuid), "retries": to_json(retries)}
         fields |= {name: _object(values) for name, values in (("args", positional), ("kwargs", kwargs)) if values}
-        given = Input(TASK_API, self.name(), fields, time_ns=self.started_ns, preview=preview_of("args", "kwargs"))
+        link, preview = self.link_from(place), preview_of("args", "kwargs")
+        given = Input(TASK_API, self.name(), fields, details=link, time_ns=self.started_ns, preview=preview)
         given.store_in(place)
         self._inputs.append(given)
 

@@ -89,6 +89,7 @@ class ServedRequest(Unit):
                 HTTP_API,
                 *described,
                 target=self.name(),
+                details=self.link_from(place),
                 time_ns=self.started_ns,
                 preview=preview_of("query", "json", "form", "text"),
             )

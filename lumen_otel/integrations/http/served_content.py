@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import base64
-import json
 import re
 import zlib
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from lumen_otel.core import dialects
 from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction.environment import HIDDEN, EnvironmentSecrets
 from lumen_otel.core.redaction.masker import Masker
+from lumen_otel.core.redaction.split_secrets import SPLIT_LACK, splits_a_secret
 from lumen_otel.integrations.http import private_traffic as private
 from lumen_otel.integrations.http.adapter import Address
 from lumen_otel.integrations.http.io_content import HeaderList, by_name, for_storage, form_fields, is_json
@@ -143,37 +142,8 @@ def _masked_bytes(content: bytes, content_type: str, masker: Masker) -> bytes:
 def stored_response(head: Head, headers: HeaderList, result: IoResult, masker: Masker) -> IoResult:
     if result.body is not None:
         result.body, result.lack = _decompressed(result.body, headers)
-    content_type = dict(headers).get(b"content-type", b"")
-    is_a_stream = b"event-stream" in content_type or b"ndjson" in content_type or b"jsonl" in content_type
-    if result.body and is_a_stream and _splits_a_secret(result.body, masker):
-        result.body, result.lack = None, "something to be masked came in several pieces"
+    content_type = dict(headers).get(b"content-type", b"").decode("latin-1")
+    if result.body and splits_a_secret(result.body, content_type, masker.text):
+        result.body, result.lack = None, SPLIT_LACK
     address = Address(head.method, head.scheme, "", None, f"{head.path.replace('?', '')}?{head.query}")
     return for_storage(address, head.headers, headers, result)
-
-
-def _splits_a_secret(stream: bytes, masker: Masker) -> bool:
-    """An app that passes on a model's answer sends it a few letters at a time, which masking would not recognise."""
-    pieces: dict[str, list[str]] = defaultdict(list)
-    for line in stream.decode(errors="replace").splitlines():
-        if line.startswith(("event:", "id:", "retry:", ":")):
-            continue
-        data = line.removeprefix("data:").removeprefix(" ")
-        try:
-            value = json.loads(data)
-        except (ValueError, RecursionError):
-            value = data
-        for place, text in _texts_in(value if isinstance(value, dict | list | str) else data, ""):
-            pieces[place].append(text)
-    for texts in pieces.values():
-        joined = "".join(texts)
-        if len(texts) > 1 and (masked := masker.text(joined)) != joined and masked != "".join(map(masker.text, texts)):
-            return True
-    return False
-
-
-def _texts_in(value: object, place: str) -> Iterator[tuple[str, str]]:
-    if isinstance(value, str):
-        yield place, value
-    elif isinstance(value, dict | list):
-        for key, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _texts_in(inner, f"{place}/{key}")

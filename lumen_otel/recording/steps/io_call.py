@@ -25,6 +25,7 @@ from lumen_otel.core.system.event_loops import TASK_CANCELLATIONS
 from lumen_otel.core.system.greenlets import GREENLET_CANCELLATIONS
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.recording import current
+from lumen_otel.recording.callers import fills_a_shared_cache
 from lumen_otel.recording.gates import announce_refusal, fail_closed
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.io_log import Allowance, Place
@@ -33,6 +34,7 @@ from lumen_otel.recording.otel_compat import is_suppressed
 from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.step_requests import IoRequest, RecordedResponse
+from lumen_otel.recording.units import UNIT_KEY
 from lumen_otel.storage.journal.callees import Attachment, sent_to
 from lumen_otel.storage.journal.io_forms import ITEMS_FIELD, items_of, without_vectors
 from lumen_otel.storage.journal.records import End, Note, Received, Record, Start
@@ -120,6 +122,7 @@ class IoCall:
         "_details",
         "_end_ns",
         "_has_content",
+        "_is_for_all",
         "_is_implicit",
         "_place",
         "_recorder",
@@ -141,6 +144,7 @@ class IoCall:
         self._place: Place | None = None  # None until its start is written
         self._has_content = True
         self._is_implicit = False  # it went straight into the implicit run
+        self._is_for_all = False  # one request fetches it, and the later ones get it from a cache
         self._details: names.Attributes = {}
         self._answer: Received | None = None  # from a recording
         self._result: IoResult | None = None
@@ -198,6 +202,7 @@ class IoCall:
                 return
             self._has_content = False
         size = request.size + (len(served.received.body or b"") if served else 0)
+        self._is_for_all = UNIT_KEY in request.context and fills_a_shared_cache()
         with recorder.io.lock:
             is_command = request.api == "io.command"
             room = recorder.io.room_for(parent, request.context, is_safe=request.is_safe, is_command=is_command)
@@ -252,6 +257,8 @@ class IoCall:
                 if not self._has_content or not allowance.takes_bytes(size):
                     result = replace(result, body=None, effects={}, lack="too much I/O came before the next step")
                 self._result, self._end_ns, self.on_exit = result, now_ns() + self._shift_ns, None
+                if self._is_for_all and not (result.error or result.failure):
+                    log.start_up.add_cached(self, asked=(self.request.name, *self.request.fields.values()))
                 if (place := self._place) is not None:
                     log.unfinished.discard(self)
                     if self._is_implicit:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import NamedTuple
 
 from lumen_otel.analysis.run.inputs import RecordedInput
@@ -16,6 +17,12 @@ from lumen_otel.storage.requests.difference import Difference, differences
 from lumen_otel.storage.requests.request_key import RequestKey
 
 _COMPARED_HEADERS = ("content-type", "location")
+# A number by which the app tells how long it took. A bare `duration` may be a booking's.
+_TIME_TAKEN = re.compile(
+    rb'(?i)("(?:(?:\w*_)?(?:took|elapsed|latency)(?:_?(?:ms|s|secs|seconds|time))?'
+    rb"|(?:process|processing|response|execution|generation)_?time(?:_?(?:ms|s|secs|seconds))?|(?:duration|time)_?ms)"
+    rb'\\?":\s*)\d[\d.e+-]*'
+)
 
 
 class Comparison(NamedTuple):
@@ -49,7 +56,8 @@ class ResponseMatcher(Matcher):
         has_bodies = recorded.body is not None and not (recorded.status is None and (recorded.error or now.error))
         then_key = _key(recorded, recorded.body if has_bodies else None)
         now_key = _key(now, live_body if has_bodies else None)
-        if difference := next(differences(then_key, now_key, self.loose), None):
+        untimed = [key if self._script.plan.strict else _without_time_taken(key) for key in (then_key, now_key)]
+        if difference := next(differences(untimed[0], untimed[1], self.loose), None):
             return Comparison(difference)
         if recorded.complete and recorded.error is None and not response.complete:
             return Comparison(Difference("its end", "complete", "cut off"))
@@ -65,6 +73,10 @@ def _key(answer: Received, body: bytes | None) -> RequestKey:
         fields["result" if is_task else "body"] = _as_json(body)
     fields |= {name: to_json(answer.headers[name]) for name in _COMPARED_HEADERS if name in answer.headers}
     return RequestKey("", fields, None, ())
+
+
+def _without_time_taken(key: RequestKey) -> RequestKey:
+    return key._replace(fields={name: _TIME_TAKEN.sub(rb"\g<1>0", value) for name, value in key.fields.items()})
 
 
 def _as_json(body: bytes) -> bytes:

@@ -73,6 +73,11 @@ def _body(fields: Mapping[str, bytes]) -> bytes:
         return _url_encoded(fields["form"]).encode()
     if "text" in fields:
         return msgspec.json.decode(fields["text"], type=str).encode()
+    return binary_body(fields)
+
+
+def binary_body(fields: Mapping[str, bytes]) -> bytes:
+    """Empty if the body is in another form. Raises ValueError if it is no Base64."""
     pieces = itertools.takewhile(fields.__contains__, map(base64_field, itertools.count()))
     return b"".join(base64.b64decode(msgspec.json.decode(fields[name], type=str)) for name in pieces)
 

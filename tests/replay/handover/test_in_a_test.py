@@ -70,6 +70,8 @@ def test_the_app_gets_what_was_sent_and_the_headers_that_are_given(resend):
         (answering({"id": str(uuid.uuid4())}), answering({"id": str(uuid.uuid4())}), None),
         (answering({"card": CARD}), answering({"card": CARD}), None),
         (answering({"card": CARD}), answering({"card": "5555555555554444"}), "at body.card"),
+        (answering({"took_ms": 102.6, "latency": 3}), answering({"took_ms": 4e-05, "latency": 1}), None),
+        (answering({"duration": 30}), answering({"duration": 60}), "at body.duration"),
         (answering([1]), answering([1], "404 Not Found"), "at status"),
         (answering([1]), answering([1, 2]), "not stored: cookie. To give one, add headers={'cookie': ...}"),
         (answering(KeyError()), answering([1]), "recorded: KeyError"),

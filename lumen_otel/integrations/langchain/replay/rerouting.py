@@ -54,7 +54,7 @@ def patch_store_access(module: ModuleType, patches: Patches) -> None:
 
 def _replay_gate() -> Gate | None:
     gates = () if current.recorder is None else current.recorder.gates
-    return gates[0] if gates and getattr(gates[0], "is_replay", False) else None
+    return next((gate for gate in gates if gate.is_replay), None)
 
 
 def _sparing_the_store(name: str, method: Callable[..., Any]) -> Wrapper:
