@@ -13,6 +13,7 @@ from opentelemetry import context as otel_context
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.integrations.patching import Wrapper
+from lumen_otel.integrations.stores.calls import Work
 from lumen_otel.integrations.stores.wrappers import rerun_in_force
 from lumen_otel.recording.open_span import restore
 from lumen_otel.recording.recorder import WITHIN_KEY
@@ -39,6 +40,12 @@ def skips_indexing() -> bool:
     return False
 
 
+def _put_off(store: object, work: Work | None) -> None:
+    """A trial may need the index after all, and can build one that dies with the process."""
+    if (rerun := rerun_in_force()) is not None:
+        rerun.put_off.append(work if type(store).__name__ == "InMemoryVectorStore" else None)
+
+
 def _has_skipped_indexing() -> bool:
     rerun = rerun_in_force()
     return rerun is not None and rerun.has_skipped_indexing
@@ -63,12 +70,14 @@ def _wrapper(stand_in: StandIn, is_skipped: Callable[[], bool], function: Callab
 
     def plain(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
         if is_skipped():
+            _put_off(instance, partial(wrapped, *args, **kwargs))
             return stand_in(by_name((instance, *args), kwargs))
         with marked():
             return wrapped(*args, **kwargs)
 
     async def awaited(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
         if is_skipped():
+            _put_off(instance, None)
             return stand_in(by_name((instance, *args), kwargs))
         with marked():
             return await wrapped(*args, **kwargs)

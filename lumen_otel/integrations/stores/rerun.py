@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import copy
+import threading
+from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary, proxy
 
 from lumen_otel.core.model import attributes as names
+from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.stores.calls import Conversation, Steps, StoreCall, Work
 from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.recorder import Recorder
@@ -17,6 +20,7 @@ from lumen_otel.replay.gate import ReplayGate
 from lumen_otel.replay.plan import Notice
 
 _Key = tuple[type, str | int]
+_is_building: ContextVar[bool] = ContextVar("lumen_is_building_an_index", default=False)
 _reruns: WeakKeyDictionary[ReplayGate, Rerun] = WeakKeyDictionary()
 
 
@@ -34,6 +38,8 @@ class Rerun:
         self._is_behind: dict[_Key, bool] = {}  # whether a store lacked the first recorded write
         self._unwritten: set[_Key] = set()  # stores that were spared a write which the recording does not have
         self.has_skipped_indexing = False
+        self.put_off: list[Work | None] = []  # the indexing that was skipped; None for what cannot be made up for
+        self._building = threading.RLock()
 
     @classmethod
     def of(cls, recorder: Recorder) -> Rerun | None:
@@ -51,17 +57,36 @@ class Rerun:
     def skips_indexing(self) -> bool:
         """Searches are answered, so a replay needs no index."""
         skips = self._gate.plan.is_sealed and self._has_stores and not self._allowed.tool(names.INDEXING)
+        skips = skips and not _is_building.get()
         if skips and not self.has_skipped_indexing:
             self.has_skipped_indexing = True
             self._gate.shared.notify(Notice("unindexed"))
         return skips
 
     def check_is_indexed(self, search: str) -> None:
+        if self._mode == "trial":
+            self._build_index()
         if self.has_skipped_indexing:
             self._gate.stop(
                 f"The program calls {search}, which the recording has no answer for, and the replay has built no index."
                 f"\nTo build it, which writes to the vector store, add --allow {names.INDEXING}"
             )
+
+    def _build_index(self) -> None:
+        with self._building:
+            if not self.put_off or None in self.put_off:
+                return
+            token = _is_building.set(True)
+            try:
+                for work in filter(None, self.put_off):
+                    work()
+            except StepRefusedError:
+                raise
+            except Exception as error:  # a search of half an index would pass for a real one
+                self._gate.stop(f"Building the search index failed with {type(error).__name__}.")
+            finally:
+                _is_building.reset(token)
+            self.put_off, self.has_skipped_indexing = [], False
 
     def copy_in_use(self, instance: object, identity: object) -> list[Any] | None:
         """None where the real conversation is the one to use."""

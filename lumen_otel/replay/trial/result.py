@@ -48,7 +48,7 @@ def result_of(script: Script, shared: SharedState, status: int) -> TrialResult:
         return replace(_different(result, held.recorded, held.call), has_finished=False)
     if stopped := noted(shared, Stopped):
         return replace(result, outcome="stopped", why=stopped[0].why, has_finished=False)
-    has_changed = bool(result.first_difference or result.live_calls)
+    has_changed = bool(result.first_difference or result.live_calls or acts)
     missed = tools_not_called(script, shared)
     unasked = _model_calls_not_made(script, shared)
     failure = replay.divergence or _failure(script, shared, result.trace_id, status)
