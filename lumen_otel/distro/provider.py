@@ -109,7 +109,7 @@ def connect(chosen: otel_trace.TracerProvider | None = None) -> None:
     if id(provider) not in _joined:
         _joined[id(provider)] = provider
         _join(provider)
-    if current.recorder is not None and not current.recorder.is_silent:
+    if current.recorder is not None and current.recorder.exports:
         current.recorder.provider = provider
         current.recorder.spans = SpanStarter(_own_tracer(provider))
     current.close_first_at_exit()

@@ -129,6 +129,8 @@ class _Files:
         absolute = os.path.abspath(os.fsdecode(path))
         if (copy := self._scratch.copy_of(absolute)) is not None:
             return copy
+        if self._scratch.copy_of(os.path.dirname(absolute)) is not None:  # its folder is no real one
+            return self._scratch.take_over(absolute)
         is_plain = os.path.isfile(absolute) or not os.path.lexists(absolute)
         if not (is_plain and self._scratch.stands_in_for(absolute) and effects.is_the_programs_change(absolute)):
             return None

@@ -68,6 +68,10 @@ def caller() -> Caller:
     return "background" if is_a_librarys_thread and not any(map(_RUNS_OTHERS_WORK.match, modules)) else "program"
 
 
+def is_optional_traffic() -> bool:
+    return any(_OPTIONAL_TRAFFIC.match(module_of(frame)) for frame in _library_frames())
+
+
 def is_harmless_command(argv: Sequence[str]) -> bool:
     """One that is neither recorded nor refused, such as `uname`, `ldconfig`, or what a library runs at import."""
     return caller() in ("tooling", "import") or is_version_query(argv)

@@ -69,6 +69,10 @@ class Script:
             location = plan.source if is_url(plan.source) else os.path.abspath(os.path.expanduser(plan.source))
             self.plan = replace(self.plan, source=location)
             self._named_source = getattr(self.source, "name", location)
+        if plan.mode == "resume" and self.run.detail(names.TRIES):
+            raise ReplayError(
+                f"Run {self.name} is a trial's. Its actions were held, and a resume would do them for real."
+            )
         if plan.mode == "resume" and (reason := _NOT_RESUMABLE.get(self.run.status)):
             raise ReplayError(f"Run {self.name} {reason.format(replay=self.command('replay'), command=plan.command)}")
         # LangChain models that turned out to call an SDK, or another model. They run again, and that call is served.

@@ -19,7 +19,8 @@ def can_replay(run: Run, exchanges: Mapping[str, Sequence[Exchange]]) -> bool:
 
 
 def can_resume(run: Run, exchanges: Mapping[str, Sequence[Exchange]]) -> bool:
-    return run.status in ("crashed", "failed", "stopped") and _can_run_again(run, exchanges, resuming=True)
+    is_cut_short = run.status in ("crashed", "failed", "stopped") and not run.detail(names.TRIES)
+    return is_cut_short and _can_run_again(run, exchanges, resuming=True)
 
 
 def _can_run_again(run: Run, exchanges: Mapping[str, Sequence[Exchange]], *, resuming: bool) -> bool:

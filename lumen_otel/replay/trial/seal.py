@@ -26,7 +26,11 @@ from lumen_otel.replay.trial.scratch import Scratch
 from lumen_otel.storage.journal.callees import STORE_FIELD
 from lumen_otel.storage.requests.request_key import RequestKey
 
-_FETCHES_CREDENTIALS = re.compile(r"(botocore\.credentials|google\.(auth|oauth2)|azure\.identity)(\.|$)")
+# Not `google.auth.transport`, through which every request to Google's cloud passes.
+_FETCHES_CREDENTIALS = re.compile(
+    r"(botocore\.credentials|azure\.identity|google\.oauth2\.(_client|reauth|sts)"
+    r"|google\.auth\.(compute_engine|impersonated_credentials))(\.|$)"
+)
 
 
 class TrialIoGate(IoGate):
@@ -148,6 +152,10 @@ class TrialSeal(Seal):
         may_go_live = self._trial.options.max_cost_usd is not None
         is_for_a_token = may_go_live and any(_FETCHES_CREDENTIALS.match(callers.module_of(f)) for f in callers.frames())
         return is_for_a_token or super()._is_allowed(effect)
+
+    def _is_in_a_tool_that_runs(self) -> bool:
+        """Or in a live model call. Telemetry that either sets off would pass for production's."""
+        return super()._is_in_a_tool_that_runs() and not callers.is_optional_traffic()
 
     def _note_ran(self, phrase: str) -> None:
         if not self._is_in_a_tool_that_runs():

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from lumen_otel.core.config import load_settings
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import total_cost
-from lumen_otel.replay.plan import ReplayError
+from lumen_otel.replay.plan import Plan, ReplayError
+from lumen_otel.replay.script import Script
 from tests.support import replies
 from tests.support.processes import named_by
 
@@ -32,6 +34,8 @@ def test_unchanged_code_is_free_and_needs_no_cap_while_changed_code_stops_withou
     stopped = bench.attempt(run, prompt("Other."), max_cost_usd=None)
     assert (stopped.outcome, stopped.free_calls, bench.model.requests) == ("stopped", 1, [])
     assert "--max-cost" in stopped.why
+    with pytest.raises(ReplayError, match="is a trial's"):
+        Script(Plan(run=stopped.trace_id, trace_dir=load_settings().trace_dir, mode="resume"))
 
 
 def test_tools_are_answered_in_any_order_and_any_other_set_of_calls_differs(bench):
