@@ -49,7 +49,7 @@ def test_the_interval_is_what_a_permutation_test_does_not_reject():
         ]
         return min(sum(one >= sums[0] for one in sums), sum(one <= sums[0] for one in sums)) / 256 <= 0.025
 
-    low, high = mean_interval(differences)
+    low, high = mean_interval(differences, 0.05)
     assert [is_rejected(mean) for mean in (low - 1e-6, low + 1e-6, high - 1e-6, high + 1e-6)] == [1, 0, 0, 1]
     assert low in [pytest.approx(sum(one) / n) for n in range(1, 9) for one in combinations(differences, n)]
 

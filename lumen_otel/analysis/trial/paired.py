@@ -9,7 +9,6 @@ from functools import lru_cache
 from itertools import compress, product
 from typing import NamedTuple
 
-ERROR_RATE = 0.05  # of claiming a difference where there is none
 _MOST_ENUMERATED = 11  # pairs, whose 2,048 subsets are all taken
 _DRAWN_SUBSETS = 2000
 _LOWEST_BIT = bytes(byte & 1 for byte in range(256))
@@ -24,7 +23,7 @@ class Interval(NamedTuple):
         return self.low > 0 or self.high < 0
 
 
-def mean_interval(differences: Sequence[float], error_rate: float = ERROR_RATE) -> Interval | None:
+def mean_interval(differences: Sequence[float], error_rate: float) -> Interval | None:
     """The means that a sign-flip permutation test does not reject. None if there are too few pairs to reject any.
 
     Those are the central means of random subsets (Hartigan, 1969). The same differences give the same interval.

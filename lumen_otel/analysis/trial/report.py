@@ -12,7 +12,7 @@ from typing import Any, Literal, NamedTuple, get_args
 
 import msgspec
 
-from lumen_otel.analysis.trial.paired import ERROR_RATE, Interval, mean_interval
+from lumen_otel.analysis.trial.paired import Interval, mean_interval
 from lumen_otel.storage.trials import Attempt, Measures, Outcome, Trial
 
 Kind = Literal["score", "cost", "actions", "tokens", "time"]
@@ -20,7 +20,9 @@ Verdict = Literal["better", "worse", "no difference shown", "too few runs"]
 Pair = tuple[float, float]  # one run's value, before and after
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
-_JUDGED: tuple[Kind, ...] = ("score", "cost", "actions")  # tokens say what cost says, and time is of another day
+# The whole report may claim a difference that is not there in 5% of trials. Scores are noisiest, so they get most of
+# that. Tokens say what cost says, and time is of another day, so neither has a verdict.
+_ERROR_RATES: dict[Kind, float] = {"score": 0.03, "cost": 0.01, "actions": 0.01}
 _COMPARED = ("same", "same_actions", "different_actions")
 _BY_GRAVITY = ("skipped", "same", "same_actions", "stopped", "different_actions", "failed")
 
@@ -183,9 +185,8 @@ class TrialReport:
             ("time", "model_ms", each(lambda side: side.model_ms)),
         ]
         measures = [(kind, name, pairs) for kind, name, pairs in measures if pairs]
-        # Bonferroni: the error rate is that of the whole report, however many measures it judges.
-        judged = sum(kind in _JUDGED for kind, _, _ in measures)
-        return [_comparison(kind, name, pairs, ERROR_RATE / max(judged, 1)) for kind, name, pairs in measures]
+        of_kind = Counter(kind for kind, _, _ in measures)
+        return [_comparison(kind, name, pairs, sharing=of_kind[kind]) for kind, name, pairs in measures]
 
 
 def outcome_counts(attempts: Iterable[Attempt]) -> dict[Outcome, int]:
@@ -197,18 +198,19 @@ def known_cost(side: Measures) -> float | None:
     return None if side.unpriced_calls else side.cost_usd
 
 
-def _comparison(kind: Kind, name: str, pairs: Sequence[Pair], error_rate: float) -> Comparison:
+def _comparison(kind: Kind, name: str, pairs: Sequence[Pair], *, sharing: int) -> Comparison:
+    """`sharing` measures divide the error rate of their kind (Bonferroni)."""
     # The same amounts, added in another order, must not count as a change.
     differences = [0.0 if math.isclose(after, before) else after - before for before, after in pairs]
     before, after = map(fmean, zip(*pairs, strict=True))
     shown = Comparison(
         kind, name, runs=len(pairs), changed_runs=sum(map(bool, differences)), before=before, after=after
     )
-    if kind not in _JUDGED:
+    if kind not in _ERROR_RATES:
         return shown
     if not shown.changed_runs:  # an interval of no width would claim that no other run could change either
         return shown._replace(verdict="no difference shown")
-    if (interval := mean_interval(differences, error_rate)) is None:
+    if (interval := mean_interval(differences, _ERROR_RATES[kind] / sharing)) is None:
         return shown._replace(verdict="too few runs")
     if not interval.excludes_zero:
         return shown._replace(interval=interval, verdict="no difference shown")

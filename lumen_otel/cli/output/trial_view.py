@@ -8,23 +8,25 @@ from lumen_otel.cli.escaping import markdown
 from lumen_otel.cli.output.documents import Column, write_json, write_markdown
 from lumen_otel.cli.output.terminal import Terminal
 from lumen_otel.core.formatting import counted
+from lumen_otel.core.system import shell
 
 _MOST_RUNS = 5
 _NUMBERS = ("runs", "before", "after", "difference", "interval")
 _VERDICT_STYLES = {"better": "green", "worse": "bold red"}
 
 
-def write_trial(report: TrialReport, output_format: str) -> None:
+def write_trial(report: TrialReport, output_format: str, *, trace_dir: str | None = None) -> None:
+    """`trace_dir` is the one that the user named, which suggested commands must name too."""
     if output_format == "json":
         sentences = {"headline": wording.headline(report), "caveats": wording.caveats(report)}
         write_json({**sentences, **report.as_json()})
     elif output_format == "md":
         _write_markdown(report)
     else:
-        _write_text(Terminal(), report)
+        _write_text(Terminal(), report, trace_dir)
 
 
-def _write_text(terminal: Terminal, report: TrialReport) -> None:
+def _write_text(terminal: Terminal, report: TrialReport, trace_dir: str | None) -> None:
     terminal.prose(_title(report), "bold")
     for line in wording.summary(report):
         terminal.prose(line)
@@ -45,7 +47,8 @@ def _write_text(terminal: Terminal, report: TrialReport) -> None:
         if what := wording.what_differed(attempt):
             terminal.prose(what, lead=" " * 12)
         if attempt.trial_trace_id:
-            terminal.line(" " * 12, (_diff_command(run), "cyan"))
+            words = ["lumen", "diff", run.trace_id[:8], attempt.trial_trace_id[:8]]
+            terminal.line(" " * 12, (shell.join([*words, "--trace-dir", trace_dir] if trace_dir else words), "cyan"))
 
 
 def _write_markdown(report: TrialReport) -> None:
@@ -92,7 +95,3 @@ def _changed_most(report: TrialReport) -> list[TriedRun]:
     """A run that was stopped or skipped did not change, and the caveats have it."""
     compared = (run for run in report.by_change() if run.gravest.outcome not in ("skipped", "stopped"))
     return [run for run in compared if run.gravest.outcome != "same" or wording.changes_in(report, run)][:_MOST_RUNS]
-
-
-def _diff_command(run: TriedRun) -> str:
-    return f"lumen diff {run.trace_id[:8]} {(run.gravest.trial_trace_id or '')[:8]}"

@@ -81,6 +81,7 @@ RESUMES = "lumen.run.resumes"  # the run that `lumen resume` was given
 FORKS = "lumen.run.forks"
 TRIES = "lumen.run.tries"  # the run on whose recording a trial made this one
 TRIAL_ID = "lumen.trial.id"
+ASKS_AGAIN = "lumen.trial.asks_again"  # the recorded step whose request this one put to a model again
 BORROWED_FROM = "lumen.trial.borrowed_from"  # the other run whose recording answered this read-only tool
 CACHE_MISSES = "lumen.cache.misses"  # keyed digests of what a library's cache did not hold just before this step
 REPLAY_OF = "lumen.replay.of"  # the recorded span that this one was served from, or does again
