@@ -14,7 +14,7 @@ from lumen_otel.core.model.ids import PART_OF_ID, WHOLE_ID
 from lumen_otel.core.model.run import Run
 from lumen_otel.core.model.scores import Score, evaluation_attributes
 from lumen_otel.core.system import fork
-from lumen_otel.core.system.clock import clock_of
+from lumen_otel.core.system.clock import clock_of, now_ns
 from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.open_span import in_force, span_in
@@ -76,7 +76,7 @@ def earlier_run(recorder: Recorder, name: str) -> Scored | None:
 
 def record_score(recorder: Recorder, run: Scored, name: str, value: float, comment: str | None) -> None:
     destination = run.destination
-    score = masked_score(destination.masker, name, value, comment, keeps_content=True)
+    score = masked_score(destination.masker, Score(name, value, comment, now_ns()), keeps_content=True)
     if run.stored is None:
         score = score._replace(time_ns=score.time_ns + clock_of(run.parent.trace_id).shift_ns)
     else:

@@ -21,10 +21,9 @@ from lumen_otel.storage.trace_json import decode_file
 from lumen_otel.version import __version__
 
 
-def masked_score(masker: Masker, name: object, value: object, comment: str | None, *, keeps_content: bool) -> Score:
-    """As it is stored. Raises ValueError for a bad name or value."""
-    kept = masker.text(comment)[:MAX_MESSAGE_CHARS] if comment and keeps_content else None
-    return Score(masker.name(checked_name(name))[:MAX_NAME_CHARS], checked_value(value), kept, now_ns())
+def masked_score(masker: Masker, score: Score, *, keeps_content: bool) -> Score:
+    comment = masker.text(score.comment)[:MAX_MESSAGE_CHARS] if score.comment and keeps_content else None
+    return score._replace(name=masker.name(score.name)[:MAX_NAME_CHARS], comment=comment)
 
 
 def score_records(score: Score, *, trace_id: str, parent_id: str, span_id: str) -> list[Record]:
@@ -42,22 +41,32 @@ def after_those_of(run: Run, score: Score) -> Score:
 
 
 def run_to_score(layout: Layout, trace_id: str) -> Run | None:
-    """From its trace file alone. Only a run too new to have one is looked for in the open segments, and given one."""
+    """From its trace file alone. Only a run too new to have one is looked for in the open segments, and given one.
+
+    Raises OSError, and ValueError for a damaged file.
+    """
     if layout.is_deleted(trace_id):
         return None
-    with suppress(FileNotFoundError):
-        return decode_file(retry_if_busy(layout.trace_file(trace_id).read_bytes))
+    if (run := _in_its_file(layout, trace_id)) is not None:
+        return run
     file = TraceFile(layout, trace_id)
     for segment in (segment for segment, state in layout.segments().items() if state == OPEN):
         with suppress(FileNotFoundError):
             for record in read_segment(layout, segment, SPAN_RECORDS, lambda problem: None):
                 if isinstance(record, SPAN_RECORDS) and record.trace_id == trace_id:
                     file.builder.add(segment, record)
-    if not layout.journal.is_dir():
-        return None
+    if file.builder.build(layout.is_alive).is_empty:
+        # Its writer may have sealed meanwhile, which it does only once the file is there.
+        return _in_its_file(layout, trace_id)
     with layout.exclusive():
-        run = file.write()
-    return None if run.is_empty else run
+        return file.write()
+
+
+def _in_its_file(layout: Layout, trace_id: str) -> Run | None:
+    try:
+        return decode_file(retry_if_busy(layout.trace_file(trace_id).read_bytes))
+    except FileNotFoundError:
+        return None
 
 
 class ScoreWriter:
@@ -73,9 +82,10 @@ class ScoreWriter:
 
     def add(self, run: Run, name: str, value: object, comment: str | None = None) -> Score:
         """Raises ValueError for a bad name or value or a run that is not there, and OSError if it cannot write."""
-        score = masked_score(self._masker, name, value, comment, keeps_content=self._keeps_content)
+        given = Score(checked_name(name), checked_value(value), comment, now_ns())
+        score = masked_score(self._masker, given, keeps_content=self._keeps_content)
         layout = self._journal.layout
-        if (stored := run_to_score(layout, run.trace_id)) is None:  # the caller has it from sealed segments, or had
+        if (stored := run_to_score(layout, run.trace_id)) is None:
             raise ValueError(f"run {run.trace_id[:8]} has no trace file in {layout.root}")
         score = after_those_of(stored, score)
         ids = {"trace_id": run.trace_id, "parent_id": run.lead.span_id, "span_id": os.urandom(8).hex()}

@@ -29,9 +29,17 @@ def score(name: str, value: SupportsFloat, comment: str | None = None, *, run: s
         except ValueError as error:
             report("bad score", f"a score was left out: {error}.")
             return False
-        if recorder.is_silent or (run is not None and _leaves_alone(recorder, str(run))):
+        if recorder.is_silent:
             return True  # as when it was recorded, so that the program takes the same path
-        if (scored := _find(recorder, run)) is None:
+        try:
+            scored = current_run(recorder) if run is None else earlier_run(recorder, str(run))
+        except (OSError, ValueError) as error:
+            report("score of an unread run", f"a score was left out: its run's file cannot be read ({error}).")
+            return False
+        if run is not None and _leaves_alone(recorder, scored):
+            return True
+        if scored is None:
+            _report_no_run(recorder, is_named=run is not None)
             return False
         record_score(recorder, scored, name, number, None if comment is None else str(comment))
         recorder.was_active()
@@ -55,21 +63,19 @@ def current_run_id() -> str:
     return ""
 
 
-def _find(recorder: Recorder, run: object) -> Scored | None:
-    if run is None:
-        if (found := current_run(recorder)) is None:
-            report("score outside a run", "a score was left out: it was given outside any run. Name one with run=.")
-    elif (found := earlier_run(recorder, str(run))) is None:
+def _report_no_run(recorder: Recorder, *, is_named: bool) -> None:
+    if is_named:
         where = recorder.destination.layout.root
         report("score of no run", f"a score was left out: its run= names no run in {where}, or more than one.")
-    return found
+    else:
+        report("score outside a run", "a score was left out: it was given outside any run. Name one with run=.")
 
 
-def _leaves_alone(recorder: Recorder, trace_id: str) -> bool:
+def _leaves_alone(recorder: Recorder, named: Scored | None) -> bool:
     """A fork or a trial is an experiment, which may score only what it records itself."""
     if (replay := _replay_of(recorder)) is None or replay.plan.mode == "resume":
         return False
-    if (named := earlier_run(recorder, trace_id)) is None:
+    if named is None:
         return True
     return named.stored is not None and named.stored.lead.writer != named.destination.journal.writer
 

@@ -1,8 +1,8 @@
 """`score()`: which run it judges, what is stored and exported, and what it leaves alone."""
 
 import asyncio
+import itertools
 import json
-import os
 from decimal import Decimal
 
 import numpy
@@ -151,10 +151,11 @@ def test_a_run_that_is_not_there_gets_nothing(telemetry, recordings, caplog, run
 
 def test_a_replay_writes_none_and_a_fork_scores_only_itself(record, recordings, ask):
     other, _ = record(step)
+    counts = itertools.count()
 
     def program():
         ask()
-        return current_run_id(), score("solved", 1), score("seen", len(os.environ), run=other)
+        return current_run_id(), score("solved", 1), score("seen", next(counts), run=other)
 
     run, answer = record(program)
     before = recordings.runs
@@ -192,3 +193,18 @@ def test_a_server_hands_out_its_request_s_id_and_takes_feedback(programs, record
     first, second, taken = json.loads(programs.instrumented(source, prelude=LIGHT_PRELUDE).stdout)
     found = {run.trace_id: values(run) for run in recordings.runs}
     assert (found, taken) == ({first: {"polite": 1, "thumbs": 1}, second: {"polite": 1}}, "True")
+
+
+def test_a_damaged_run_gets_nothing(telemetry, recordings, caplog):
+    Writer(recordings.path).call(run_id(1)).close()
+    (recordings.path / f"{run_id(1)}.json").write_text("{")
+    assert score("solved", 1, run=run_id(1)) is False
+    assert "cannot be read" in warnings_in(caplog)[0]
+
+
+def test_another_library_s_evaluation_in_this_process_is_a_score(telemetry, recordings):
+    result = {"gen_ai.evaluation.name": "relevance", "gen_ai.evaluation.score.value": 4}
+    with trace("support"), telemetry.provider.get_tracer("judge").start_as_current_span("judge") as span:
+        span.add_event("gen_ai.evaluation.result", {**result, "gen_ai.evaluation.explanation": f"it has {CARD}"})
+    assert values(recordings.run) == {"relevance": 4}
+    assert b"it has " in recordings.every_byte() and CARD.encode() not in recordings.every_byte()

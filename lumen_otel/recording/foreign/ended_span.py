@@ -15,10 +15,13 @@ from lumen_otel.core.model.usage import Cost, Usage
 from lumen_otel.recording.costs import price
 from lumen_otel.recording.destination import Destination
 from lumen_otel.storage.journal.exchanges import Exchange
+from lumen_otel.storage.journal.records import Record
 from lumen_otel.storage.otlp.codec.spans import ERROR, UNSET, OtlpEvent, OtlpSpan
 from lumen_otel.storage.otlp.reading.normalize import SpanReading
 from lumen_otel.storage.otlp.reading.previews import with_previews
 from lumen_otel.storage.otlp.reading.reconstruction import has_content, reconstructed
+from lumen_otel.storage.otlp.reading.scores import score_id, scores_on
+from lumen_otel.storage.scores import masked_score, score_records
 
 
 class EndedSpan:
@@ -58,6 +61,17 @@ class EndedSpan:
                 exchange = reconstructed(unmasked, step, self.reading.scope, self._destination.masker)
                 return with_previews(step, exchange), exchange
         return step, None
+
+    def score_records(self) -> list[Record]:
+        """For the evaluation results that it carries."""
+        records: list[Record] = []
+        holder, destination = self.reading.delivered, self._destination
+        for number, score in enumerate(scores_on(holder)):
+            ids = {"trace_id": holder.trace_id, "parent_id": holder.span_id, "span_id": score_id(holder, number)}
+            records += score_records(
+                masked_score(destination.masker, score, keeps_content=destination.keeps_content), **ids
+            )
+        return records
 
     def _price(
         self, usages: Sequence[Usage], asked: str | None, provider: str | None, host: str | None, at: float

@@ -310,7 +310,7 @@ class ForeignSpans:
             kind=step.kind,
             name=step.name,
         )
-        destination.write([*records, end])
+        destination.write([*records, end, *ended.score_records()])
         if step.call is not None and not step.call.usages:
             self._without_usage.put(span_id, (foreign, step))
         if self._recorder.metrics is not None and is_step:

@@ -33,13 +33,12 @@ def scores_on(span: OtlpSpan) -> Iterator[Score]:
 
 
 def score_spans(holder: OtlpSpan) -> Iterator[OtlpSpan]:
-    """Another tool's scores as Lumen exports its own, with ids that are the same each time they are read."""
+    """Another tool's scores as Lumen exports its own."""
     for number, score in enumerate(scores_on(holder)):
         attributes = evaluation_attributes(score)
         yield OtlpSpan(
             trace_id=holder.trace_id,
-            span_id=hashlib.blake2b(f"{holder.span_id} score".encode(), digest_size=6).hexdigest()
-            + f"{number % 2**16:04x}",
+            span_id=score_id(holder, number),
             parent_id=holder.span_id,
             name="score",
             start_ns=score.time_ns,
@@ -47,6 +46,11 @@ def score_spans(holder: OtlpSpan) -> Iterator[OtlpSpan]:
             attributes={names.SCORE_VALUE: score.value},
             events=[OtlpEvent(names.EVALUATION_EVENT, score.time_ns, attributes)],
         )
+
+
+def score_id(holder: OtlpSpan, number: int) -> str:
+    """The same each time that it is read, and in the order of its span's scores, which may share a time."""
+    return hashlib.blake2b(holder.span_id.encode(), digest_size=6).hexdigest() + f"{number % 2**16:04x}"
 
 
 def _score(holder: Mapping[str, Any], name: str, value: str, label: str, comment: str, time_ns: int) -> Score | None:
