@@ -54,6 +54,11 @@ class Entry:
         """A step in indexing is among them, since the program may find its index built by now."""
         return self.is_optional or self.is_derived or self.span.is_indexing or replayable.may_go_unseen(self.span)
 
+    @property
+    def made_io(self) -> bool:
+        """For a tool that Lumen did not hold."""
+        return any(span.kind == "io" and replayable.is_during(span, self.span) for span in self.run.spans)
+
     @cached_property
     def lack(self) -> str | None:
         """What keeps a request from being matched with it."""

@@ -88,7 +88,7 @@ def _why_unheld(script: Script, entry: Entry) -> str | None:
         more = f" and {len(effects) - _EFFECTS_SHOWN} more" if len(effects) > _EFFECTS_SHOWN else ""
         return f"did what no recording answers ({', '.join(effects[:_EFFECTS_SHOWN])}{more})"
     if names.TOOL_UNHELD in details:
-        if script.is_past_the_fork(entry.span) and _made_io(entry):
+        if script.is_past_the_fork(entry.span) and entry.made_io:
             return "made requests or ran commands, which a fork does for real"
         return None
     if names.TOOL_FUNCTION in details:
@@ -100,10 +100,6 @@ def _why_unheld(script: Script, entry: Entry) -> str | None:
             return None
         return None if entry.may_be_no_tool else "is known only from the conversation"
     return "was recorded by another library"
-
-
-def _made_io(entry: Entry) -> bool:
-    return any(span.kind == "io" and replayable.is_during(span, entry.span) for span in entry.run.spans)
 
 
 def _unheld(script: Script, entry: Entry, why: str) -> Obstacle:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 from lumen_otel.analysis.run import replayable
 from lumen_otel.core.redaction.masker import spelled_arguments
 from lumen_otel.replay.entry import Entry
@@ -30,4 +32,14 @@ def tools_not_called(script: Script, shared: SharedState) -> list[Entry]:
     claimed = {claim.removeprefix("asked ") for claim in shared.claimed()}
     made = (entry for entry in script.entries if entry.is_own and replayable.has_acted(entry.span))
     certain = (one for one in made if not (one.may_be_no_tool or one.was_asked_before or one.span.is_indexing))
-    return [entry for entry in certain if entry.span.span_id not in claimed]
+    forms = forms_of_answers(script)
+    return [entry for entry in certain if entry.span.span_id not in claimed and entry.span.name not in forms]
+
+
+def forms_of_answers(script: Script) -> set[str]:
+    """The names under which a model gave structured answers. Only one that was rejected got a result, and so a step."""
+    own = [entry for entry in script.entries if entry.is_own]
+    unanswered = Counter(tool for entry in own if entry.span.call for tool in entry.span.call.tool_calls)
+    tools = [entry for entry in own if entry.span.kind == "tool" and not entry.may_be_no_tool]
+    unanswered -= Counter(entry.span.name for entry in tools)
+    return set(unanswered) - {entry.span.name for entry in tools if not entry.may_go_unseen or entry.made_io}

@@ -29,7 +29,7 @@ from lumen_otel.replay.plan import Notice, SharedState
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.trial import log
 from lumen_otel.replay.trial.borrowing import borrowed, paid_before
-from lumen_otel.replay.trial.calls import call_of, claim_as_asked, recorded_call, tools_not_called
+from lumen_otel.replay.trial.calls import call_of, claim_as_asked, forms_of_answers, recorded_call, tools_not_called
 from lumen_otel.replay.trial.hosted import side_effect_of
 from lumen_otel.replay.trial.pairing import Pairing
 from lumen_otel.storage.journal.callees import without_texts
@@ -196,8 +196,8 @@ class TrialGate(ReplayGate):
         is_readonly = matches_any(name, asker.destination.settings.readonly_tools)
         if has_function and (is_readonly or any(not entry.may_go_unseen for entry in named)):
             return False  # its function will come before this gate
-        was_asked = any(self.matcher.is_same_name(tool, name) for tool in self._asked_tools)
-        if all(entry.may_be_no_tool for entry in named) and (is_forced or was_asked):
+        was_a_form = any(self.matcher.is_same_name(form, name) for form in forms_of_answers(self.script))
+        if was_a_form or (is_forced and all(entry.may_be_no_tool for entry in named)):
             return False  # it is the form of an answer, for which nothing runs
         if is_readonly and not self.options.offline:
             call = call_of(asker.destination.masker.name(name), key)
@@ -208,11 +208,6 @@ class TrialGate(ReplayGate):
     @cached_property
     def _own_tools(self) -> list[Entry]:
         return [entry for entry in self.script.entries if entry.is_own and entry.span.kind == "tool"]
-
-    @cached_property
-    def _asked_tools(self) -> set[str]:
-        calls = (entry.span.call for entry in self.script.entries if entry.is_own and entry.span.call)
-        return {tool for call in calls for tool in call.tool_calls}
 
     def _called_before(self, key: RequestKey) -> Entry | None:
         served = (entry for entry in reversed(self._own_tools) if entry.action == "serve")

@@ -352,3 +352,13 @@ def test_an_mcp_tool_runs_for_real_only_if_its_server_calls_it_readonly(bench):
 
     assert bench.output.splitlines() == ["B2 is lost", "refunded"]
     assert (result.outcome, str(result.new_call)) == ("different_actions", "refund(order='B2')")
+
+
+def test_a_structured_answer_is_no_action_even_if_an_earlier_one_was_rejected(bench):
+    source = """
+        messages, choice = [{"role": "system", "content": shop.PROMPT}], {"function": {"name": "Verdict"}}
+        while "wrong" in str(reply := shop.chat(messages, tool_choice=choice)):
+            messages += [reply, {"role": "tool", "tool_call_id": reply["tool_calls"][0]["id"], "content": "Again."}]
+    """
+    run = bench.record(bench.write(source), PROMPT="Verdict:wrong Verdict:yes")
+    assert bench.attempt(run, prompt("Verdict:no")).outcome == "same_actions"
