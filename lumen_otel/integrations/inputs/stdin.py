@@ -53,6 +53,9 @@ class _Reading:
 
     def __init__(self, real: Any) -> None:
         self._real = real
+        self._is_terminal = False
+        with suppress(AttributeError, OSError, ValueError):  # asked now, since the program may close or detach it
+            self._is_terminal = real.isatty()
         self._lock = threading.RLock()
         self._unstored = bytearray()
         self._context = Context()
@@ -77,7 +80,7 @@ class _Reading:
         return recorded_stdin(recorder.gates, self._real)
 
     def input(self, wrapped: Callable[..., str], _: None, args: Any, kwargs: Any) -> str:
-        if (recorder := self.recorder()) is None or sys.stdin != self._real:
+        if (recorder := self.recorder()) is None or getattr(sys, "stdin", None) != self._real:
             return wrapped(*args, **kwargs)
         recorded = self.replayed(recorder)
         if args and type(args[0]) is str and re.search(_ASKS_FOR_A_SECRET, args[0][-80:]):
@@ -129,7 +132,7 @@ class _Reading:
                 return
             self._has_ended = ending is not None
             details: names.Attributes = {names.STDIN_ENDING: ending} if ending else {}
-            if self._real.isatty():
+            if self._is_terminal:
                 details[names.STDIN_IS_TERMINAL] = True
             fields = {"text": encode_value(data.decode("utf-8", "surrogateescape"))}
             context, self._context = self._context if data else otel_context.get_current(), Context()
@@ -225,6 +228,26 @@ class _Bytes(_Stream):
     def read1(self, size: int = -1, /) -> Any:
         self._self_reading.reads_ahead = True
         return self._read("read1", size)
+
+    def readinto(self, buffer: Any, /) -> int | None:
+        return self._read_into(buffer, self.read)
+
+    def readinto1(self, buffer: Any, /) -> int | None:
+        return self._read_into(buffer, self.read1)
+
+    def _read_into(self, buffer: Any, read: Callable[[int], bytes | None]) -> int | None:
+        with memoryview(buffer) as view, view.cast("B") as room:
+            room[:0] = b""  # one that cannot be written to must fail before anything is read
+            if (data := read(len(room))) is None:
+                return None
+            room[: len(data)] = data
+            return len(data)
+
+    def peek(self, size: int = 0, /) -> Any:
+        reading = self._self_reading
+        if (recorded := reading.replayed(reading.recorder())) is None or not recorded.answers():
+            return self.__wrapped__.peek(size)
+        return bytes(recorded.bytes.getbuffer()[recorded.bytes.tell() :][: io.DEFAULT_BUFFER_SIZE])
 
     def _replayed(self, recorded: RecordedStdin) -> Any:
         return recorded.bytes

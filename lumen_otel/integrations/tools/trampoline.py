@@ -24,13 +24,17 @@ _OLD_CODE, _KEY = "the old code", "the key"  # constants of the template, which 
 _PROLOGUE = """
 def enclosing({cells}):
     {define} function({parameters}):
-        import sys as _lumen_sys
+        try:
+            import sys as _lumen_sys
+            _lumen = _lumen_sys.modules.get({module!r})
+        except ImportError:  # in a finaliser, as Python exits
+            _lumen = None
         _lumen_call = lambda: ({cells})
         _lumen_call = _lumen_call.__class__(
             {old_code!r}, _lumen_call.__globals__, None, None, _lumen_call.__closure__
         )
         _lumen_args, _lumen_kwargs = ({args}), {{{kwargs}}}
-        if _lumen := _lumen_sys.modules.get({module!r}):
+        if _lumen:
             _lumen_call = _lumen.chosen({key!r}, _lumen_call, _lumen_args, _lumen_kwargs)
 """
 _CALL = "_lumen_call(*_lumen_args, **_lumen_kwargs)"

@@ -80,6 +80,24 @@ def test_bytes_replay_and_a_secret_that_reads_cut_in_two_is_masked(run, recordin
     run("replay", "last", source=source)
 
 
+def test_what_is_peeked_at_or_read_into_a_buffer_replays_though_the_stream_is_then_closed(run):
+    source = """
+    import sys
+    with sys.stdin.buffer as stream:
+        read = [stream.peek(1)[:1], stream.readinto(start := bytearray(3)), stream.readinto1(rest := bytearray(6))]
+    ask(repr([*read, start, rest]))
+    print(*read, (start + rest).decode())
+    del sys.stdin
+    try:
+        input()
+    except RuntimeError as error:
+        print("lost" in str(error))
+    """
+    live = run("run", source=source, typed=TYPED)
+    assert live.stdout == "b'f' 3 6 first é\n\nTrue\n" and "Error" not in live.stderr
+    assert run("replay", "last", source=source, typed="other\n").stdout == live.stdout
+
+
 def test_a_resume_never_takes_part_of_a_pipe_for_all_of_it(run, provider):
     run("run", source=CHAT, typed=TYPED, status=9, DIE="second")
     assert "Pipe all of it in again" in run("resume", "last", source=CHAT, status=3).stderr
