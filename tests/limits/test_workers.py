@@ -1,6 +1,7 @@
 """A worker bills each job to whoever queued it, or else to no one. Work that a run hands off stays under its limits."""
 
 import asyncio
+import copy
 import os
 import queue
 import sys
@@ -223,3 +224,11 @@ def test_child_processes_that_the_first_request_started(programs, recordings):
     prelude = LIGHT_PRELUDE + "from lumen_otel.recording import workers; workers._LOOKING_SHARE = 1e9\n"
     programs.lumen("run", "--", sys.executable, programs.write(CHILDREN, prelude=prelude)[1], PYTHONWARNINGS="ignore")
     assert users_billed(recordings) == ["u0", None, None, *USERS, "u0", None, None]
+
+
+def test_a_queue_that_holds_a_runs_job_can_still_be_copied(instrumented):
+    instrumented()
+    jobs = asyncio.Queue()
+    with trace(user_id="u0"):
+        jobs.put_nowait("job")
+    assert copy.deepcopy(jobs).get_nowait() == jobs.get_nowait() == "job"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -11,7 +10,6 @@ from functools import partial
 from types import FrameType, ModuleType
 from typing import Any
 
-from opentelemetry import context as otel_context
 from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
@@ -19,13 +17,23 @@ from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.distro.hosts.child_processes import Parent, parent_here
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import current
+from lumen_otel.recording.otel_compat import context_reader
 from lumen_otel.recording.workers import bills_someone, take_job
 
-_SENDERS = "_lumen_senders"  # on a queue: for each waiting item, by its id, the contexts in which it was put
+_SENDERS = "_lumen_senders"  # an attribute of a queue
 _MOST_ITEMS = 100_000
 _PASSING_ON = ("lumen_otel.", "asyncio.", "queue", "multiprocessing.queues", "wrapt.")
 
+_get_context = context_reader()
 _arrived: ContextVar[Parent | None] = ContextVar("lumen-job's-sender", default=None)
+
+
+class _Senders(dict[int, list[Context]]):
+    """For each item that waits in a queue, by its id, the contexts in which it was put."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        """A copy of the queue has other items, and a context cannot be copied."""
+        return _Senders, ()
 
 
 def follow_queues(common: Patches) -> None:
@@ -47,14 +55,15 @@ def follow_queues(common: Patches) -> None:
 
 
 def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
-    context, senders = otel_context.get_current(), vars(queue).get(_SENDERS)
+    context, senders = _get_context(), vars(queue).get(_SENDERS)
     if not args or (senders is None and not (context and bills_someone(context) and _programs_call())):
         return wrapped(*args, **kwargs)
-    senders = vars(queue).setdefault(_SENDERS, {})
-    if len(senders) >= _MOST_ITEMS:  # they were taken out in some other way, or nothing takes them
-        senders.clear()
-    waiting = senders.setdefault(id(args[0]), deque(maxlen=_MOST_ITEMS))
+    if senders is None:
+        senders = vars(queue).setdefault(_SENDERS, _Senders())
+    waiting = senders.setdefault(id(args[0]), [])
     waiting.append(context)
+    if len(senders) + len(waiting) > _MOST_ITEMS:  # they were taken out in some other way, or nothing takes them
+        senders.clear()
     try:
         return wrapped(*args, **kwargs)
     except BaseException:  # it is full
@@ -68,9 +77,11 @@ def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any
 def _get(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
     item = wrapped(*args, **kwargs)
     if (senders := vars(queue).get(_SENDERS)) is not None:
-        sender, waiting = None, senders.get(id(item))
-        with suppress(IndexError):  # another thread has taken the same item
-            sender = waiting.popleft() if waiting else None
+        waiting = senders.get(id(item))
+        try:
+            sender = waiting.pop(0) if waiting else None
+        except IndexError:  # another thread has taken the same item
+            sender = None
         if not waiting:
             senders.pop(id(item), None)
         _hand_to_worker(lambda: sender)
@@ -94,7 +105,7 @@ def _arrive(item: object, sender: Parent) -> object:
 
 def _send(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
     is_plain = type(queue).__module__ == "multiprocessing.queues"  # a subclass may look at its items
-    is_a_job = args and is_plain and bills_someone(otel_context.get_current()) and _programs_call()
+    is_a_job = args and is_plain and bills_someone(_get_context()) and _programs_call()
     if is_a_job and (sender := parent_here(shares_implicit_run=True)):
         return wrapped(_Addressed(args[0], sender), *args[1:], **kwargs)
     return wrapped(*args, **kwargs)
@@ -110,7 +121,7 @@ def _receive(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) ->
 
 
 def _hand_to_worker(sender: Callable[[], Context | None]) -> None:
-    if otel_context.get_current() and (frame := _programs_call()) is not None:
+    if _get_context() and (frame := _programs_call()) is not None:
         with contained("following a job to its worker"):
             from lumen_otel.recording.worker_loops import takes_jobs
 
