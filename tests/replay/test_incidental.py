@@ -4,6 +4,7 @@ import json
 import random
 import string
 import time
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timedelta, timezone
 
 import anthropic
@@ -33,6 +34,9 @@ LISTINGS = {
     "commas": lambda items: f"Hello, you. Pick from {', '.join(items)}, or say why not.",
     "json": lambda items: json.dumps({"colours": list(items)}),
     "bullets": lambda items: "Colours:\n" + "\n".join(f"- {item}" for item in items) + "\nPick one.",
+    "words": lambda items: f"Use {' or '.join(items)}.",
+    "numbered": lambda items: "Colours:\n" + "\n".join(f"{at}. {item}" for at, item in enumerate(items, 1)) + "\nGo.",
+    "rules": lambda items: "Colours:\n" + "\n---\n".join(items) + "\nPick one.",
     "twice": lambda items: f"{' | '.join(items)} and again {list(items)}",
 }
 
@@ -90,6 +94,44 @@ def test_a_list_that_was_reordered_is_still_a_divergence(record, ask):
     run, _ = record(lambda: ask(", ".join(backwards[15:] + backwards[:15])))
     with pytest.raises(ReplayDivergedError, match="differs from the recording"), replaying(run, strict=True):
         ask(", ".join(backwards))
+
+
+def test_tools_or_numbered_lines_pass_only_in_a_sets_order_and_otherwise_unchanged(record, ask, caplog):
+    def offer(names, lines, description="Paints."):
+        tools = [{"type": "function", "function": {"name": name, "description": description}} for name in names]
+        ask(LISTINGS["numbered"](lines), tools=tools)
+
+    in_order = [*set(COLOURS)]
+    backwards = in_order[::-1]
+    recorded_order = backwards[6:] + backwards[:6]
+    run, _ = record(lambda: offer(recorded_order, recorded_order))
+    with replaying(run, strict=True):
+        offer(in_order, in_order)
+    for changed in ((backwards, in_order), (in_order, backwards), (in_order, in_order, "Erases.")):
+        with pytest.raises(ReplayDivergedError, match="differs from the recording"), replaying(run, strict=True):
+            offer(*changed)
+    caplog.clear()
+
+
+@pytest.mark.parametrize(
+    ("source", "is_tolerated"),
+    [
+        ("tags = set(items)\nshown = list(tags)", True),
+        ("seen = set()\nseen.add(1)\nshown = [*seen] if 1 in seen else []", True),
+        ("shown = 'y' in {'y', 'yes'}", False),
+        ("seen: set[str] = set()\nif 1 not in seen: seen.add(len(seen))", False),
+        ("shown = sorted(set(items))", False),
+    ],
+)
+def test_a_short_list_passes_for_a_set_only_where_the_code_can_see_a_sets_order(source, is_tolerated, tmp_path):
+    file = tmp_path / "agent.py"
+    file.write_text(f"{source}\nfound = explains(items)")
+    module = {"__name__": "agent", "__file__": str(file), "items": [*set(COLOURS[:2])]}
+    module["explains"] = SetOrder(is_strict=False).explains
+    # On a thread of its own, since this module makes sets too.
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(exec, file.read_text(), module).result()
+    assert module["found"] is is_tolerated
 
 
 def test_a_resume_does_not_repeat_a_tool_that_is_given_a_sets_items(record):

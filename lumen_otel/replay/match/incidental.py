@@ -54,6 +54,9 @@ class Incidental:
             return new
         if all(type(item) is str for item in (*old, *new)) and sorted(old) == sorted(new):
             return old if name in _UNORDERED or self._sets.explains(new) else new
+        earlier, names = _names_of(old), _names_of(new)
+        if names != earlier and sorted(names) == sorted(earlier) and self._sets.explains(names):
+            new = [new[names.index(one)] for one in earlier]  # an object, such as a tool, for each item of a set
         return list(map(self._value, old, new))
 
     def _text(self, old: str, new: str) -> str:
@@ -63,9 +66,16 @@ class Incidental:
             new = _PYTESTS_FOLDER.sub(lambda _: folder[0], new)
         if not self._is_strict:
             new = with_recorded_present(old, new)
-        at = 0
+        new, at = self._sets.with_numbered_lists_as(old, new), 0
         for items, in_recorded_order in self._sets.reorderings(self._loosely(old), self._loosely(new)):
             if (found := new.find(items, max(at, common_length(old, new) - len(items)))) >= 0:
                 at = found + len(items)
                 new = new[:found] + in_recorded_order + new[at:]
         return new
+
+
+def _names_of(items: list[Any]) -> list[str]:
+    """Empty unless each has one, as a tool has under `function`."""
+    described = [item.get("function", item) for item in items if type(item) is dict]
+    names = [name for one in described if type(one) is dict and type(name := one.get("name")) is str]
+    return names if len(names) == len(items) else []

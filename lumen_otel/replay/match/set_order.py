@@ -20,7 +20,12 @@ from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.recording.callers import frames
 from lumen_otel.storage.requests.difference import common_length
 
-_SEPARATORS = ("', '", '", "', '","', ", ", ",", "\n- ", "\n* ", "\n\n", "\n", "; ", ";", " | ", "|", " ", "/")
+_SEPARATORS = (
+    *("', '", '", "', '","', ", ", ",", "\n\n---\n\n", "\n---\n", "\n- ", "\n* ", "\n\n", "\n"),
+    *("; ", ";", " | ", "|", " and ", " or ", " ", "/"),
+)
+_NUMBER = re.compile(r"^ *(?:\d+[.)]|\[\d+\]) ", re.MULTILINE)
+_NUMBERED_LIST = re.compile(rf"(?:{_NUMBER.pattern}.*\n)*{_NUMBER.pattern}.*", re.MULTILINE)
 _FEWEST_TO_BE_SURE = 6  # of 720 orders, only a handful are a set's
 _MOST_EDGES = 8  # places where an item that touches other text may begin or end
 _MOST_ENDS = 300
@@ -38,6 +43,19 @@ class SetOrder:
             return False
         first_words = [word[0] if (word := _WORD.search(item)) else item for item in items]
         return _is_in_set_order(list(items)) or (first_words != items and _is_in_set_order(first_words))
+
+    def with_numbered_lists_as(self, before: str, after: str) -> str:
+        """The numbers stay in their places while the items move."""
+        earlier = iter(_NUMBERED_LIST.findall(before))
+
+        def restated(match: re.Match[str]) -> str:
+            old, new = next(earlier, ""), match[0]
+            then, now = (_NUMBER.sub("", text).splitlines() for text in (old, new))
+            has_moved = then != now and sorted(then) == sorted(now)
+            has_the_same_numbers = _NUMBER.findall(old) == _NUMBER.findall(new)
+            return old if has_moved and has_the_same_numbers and self.explains(now) else new
+
+        return _NUMBERED_LIST.sub(restated, after)
 
     def reorderings(self, before: str, after: str) -> list[tuple[str, str]]:
         """Each stretch of `after` that is a set's, with how it was before. Empty unless they explain all."""
@@ -158,9 +176,37 @@ def _callers_make_sets() -> bool:
 
 @cache
 def _makes_sets(file: str) -> bool:
+    """Other than those whose order it cannot see, as in `x in {1, 2}` or with `seen = set()`."""
     try:
-        nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+        nodes = list(ast.walk(ast.parse("".join(linecache.getlines(file)))))
     except (SyntaxError, ValueError):  # it has been edited since
         return False
-    named = ("set", "frozenset")
-    return any(isinstance(node, ast.Set | ast.SetComp) or getattr(node, "id", None) in named for node in nodes)
+    orderless = {part for node in nodes for part in _used_without_order(node)}
+    reads = [node for node in nodes if isinstance(node, ast.Name | ast.Attribute) and isinstance(node.ctx, ast.Load)]
+    only_tested = {_name_of(one) for one in reads if one in orderless}
+    only_tested -= {_name_of(one) for one in reads if one not in orderless}
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign):
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            if only_tested.issuperset(map(_name_of, targets)):
+                orderless.add(node)
+    ignored = {part for node in orderless for part in ast.walk(node)}
+    return any(
+        isinstance(node, ast.Set | ast.SetComp) or getattr(node, "id", None) in ("set", "frozenset")
+        for node in nodes
+        if node not in ignored
+    )
+
+
+def _used_without_order(node: ast.AST) -> list[ast.AST]:
+    if isinstance(node, ast.Compare):
+        return [node.left, *node.comparators]
+    if isinstance(node, ast.Attribute) and node.attr in ("add", "clear", "discard", "remove", "update"):
+        return [node.value]
+    if isinstance(node, ast.Call) and _name_of(node.func) in ("len", "sorted"):
+        return [*node.args]
+    return []
+
+
+def _name_of(node: ast.AST) -> str | None:
+    return getattr(node, "id", None) or getattr(node, "attr", None)
