@@ -11,6 +11,8 @@ import random
 import secrets
 import shutil
 import string
+import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -19,6 +21,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from random import choice, getrandbits
 from random import random as random_float
+from types import SimpleNamespace
 from unittest import mock
 from uuid import uuid4
 
@@ -29,6 +32,7 @@ import lumen_otel
 from lumen_otel import recorded, replaying, tool, trace
 from lumen_otel.analysis.run.inputs import inputs_of
 from lumen_otel.distro.hosts.asgi import serve_asgi
+from lumen_otel.integrations.chance import compiled
 from lumen_otel.recording.chance import generators
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.storage.requests.chance import CHANCE_API, Drawn
@@ -64,6 +68,15 @@ def temporary_name():
         return file.name
 
 
+def short_uuid():
+    """Stands in for the library, whose own `uuid()` does the same."""
+    number = eval(
+        "(lambda: uuid4().int)()", {"__name__": "shortuuid.main", "__file__": "site-packages", "uuid4": uuid4}
+    )
+    alphabet = sorted({*string.ascii_letters, *string.digits} - {*"01IOl"})
+    return "".join(alphabet[number // 57**place % 57] for place in range(22))[::-1]
+
+
 SOURCES = {
     "floats": lambda: [random.random(), random_float(), random.uniform(1, 9), random.expovariate(2)],
     "choices": lambda: [choice(range(10**6)), random.choices("abc", [1, 2, 3], k=9), random.sample(range(99), 9)],
@@ -79,6 +92,7 @@ SOURCES = {
     "uuids": lambda: [str(uuid.uuid4()), str(uuid.uuid1()), str(Ticket().id), Job().id.hex],
     "short ids": lambda: [new_id(), f"ID{uuid4().hex[:6].upper()}", uuid4().hex[-4:], str(uuid4()).split("-")[1]],
     "other ids": lambda: [base64.urlsafe_b64encode(uuid4().bytes).decode()[:11], str(uuid4().int)[:9]],
+    "shortuuid": lambda: [short_uuid(), short_uuid()[:12]],
     "decimal id": lambda: f"{uuid4().int % 10**8:08}",
     "tempfile": temporary_name,
 }
@@ -342,6 +356,35 @@ def test_a_program_that_seeds_itself_gets_its_own_stream(record, seed, drawn_bef
     assert len(stored_values()) == (900 if seed == 7 else 0)
 
 
+CLOCKS = {
+    "seconds": time.time,
+    "whole seconds": lambda: int(time.time()),
+    "milliseconds": lambda: int(time.time() * 1000),
+    "nanoseconds": time.time_ns,
+}
+
+
+@pytest.mark.parametrize("clock", CLOCKS)
+@pytest.mark.parametrize("is_early", [False, True], ids=["in the run", "before Lumen starts"])
+def test_a_program_that_seeds_from_the_clock_keeps_its_stream_and_replays(record, clock, is_early):
+    def start(seed):
+        random.seed(seed)
+        generators_now[:] = [random, random.Random(seed)]
+
+    def program(seed):
+        is_early or start(seed)
+        return use([generator.randint(1, 999) for generator in generators_now for _ in range(150)])
+
+    generators_now, seed = [], CLOCKS[clock]()
+    start(seed)
+    reference = random.Random(seed)
+    expected = [reference.randint(1, 999) for _ in range(150)] * 2
+    run, then = record(lambda: program(seed))
+    start(seed - 1)
+    now, outcome = rerun(run, lambda: program(seed - 1), strict=True)
+    assert (then, now, outcome.divergence) == (expected, expected, None)
+
+
 def test_a_stream_that_was_seeded_long_before_goes_on_unchanged(record):
     reference = random.Random(7)
     random.seed(7)
@@ -379,6 +422,7 @@ def test_the_functions_stay_what_they_were(instrumented):
     now = (random.random, random.getrandbits, random.seed, random.Random.random, uuid.uuid4, uuid.uuid1)
     assert [*map(inspect.signature, now)] == signatures
     assert pickle.loads(pickle.dumps(uuid.uuid4)) is uuid4 and 0 <= pickle.loads(pickle.dumps(random.random))() < 1
+    assert pickle.loads(pickle.dumps(random.Random.random)) is random.Random.random
     generator = random.Random()
     assert copy.deepcopy(generator).random() == pickle.loads(pickle.dumps(generator)).random() == generator.random()
     with mock.patch("random.random", return_value=0.5), mock.patch.object(generator, "random", return_value=0.5):
@@ -387,3 +431,28 @@ def test_the_functions_stay_what_they_were(instrumented):
         random.getrandbits(-1)
     lumen_otel.uninstrument()
     assert (random.random, random_float, uuid.uuid4.__code__) == (functions[0], functions[0], code)
+
+
+def test_a_finaliser_can_draw_while_python_exits():
+    source = """
+import random, tempfile, uuid, lumen_otel
+lumen_otel.instrument()
+class Last:
+    def __del__(self):
+        print(uuid.uuid4().version, random.Random(1).randint(1, 9), bool(tempfile.mktemp()))
+last = Last()
+"""
+    done = subprocess.run([sys.executable, "-c", source], capture_output=True, text=True, timeout=120)
+    assert (done.stdout, done.stderr) == ("4 3 True\n", "")
+
+
+def test_numba_is_told_of_the_functions_that_replace_those_it_knows(instrumented, monkeypatch):
+    """Numba is too large to install for this, so a table stands in for its own."""
+    overloads = {}
+    extending = SimpleNamespace(overload=lambda function: lambda typer: overloads.update({function: typer}))
+    monkeypatch.setitem(sys.modules, "numba.extending", extending)
+    monkeypatch.setitem(sys.modules, "numba.cpython.randomimpl", SimpleNamespace())
+    monkeypatch.setattr(compiled, "_has_taught", False)
+    instrumented()
+    assert overloads.keys() == {random.random, random.getrandbits}
+    assert 0 <= overloads[random.random]()() < 1 and overloads[random.getrandbits](int)(3) < 8

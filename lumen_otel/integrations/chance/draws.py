@@ -22,6 +22,7 @@ from typing import Any, NamedTuple
 from lumen_otel.core.faults import contained
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.integrations.chance.callers import caller_of
+from lumen_otel.integrations.chance.compiled import teach_numba
 from lumen_otel.integrations.chance.tasks import follow_lanes
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.tools.trampoline import Trampoline, detach_all
@@ -53,6 +54,7 @@ def follow_chance(common: Patches) -> None:
     generators.meet(_shared)
     for name, method in (("random", _draw_float), ("getrandbits", _draw_bits), ("_randbelow", _draw_below)):
         patches.add(random.Random, name, method)
+    _draw_float.__module__ = _draw_bits.__module__ = "random"  # for pickle, since a method written in C names none
     _rebind(patches)
     # By their code, which also reaches what was imported by name, or given as a `default_factory`.
     held: list[tuple[Any, Any]] = [
@@ -74,6 +76,8 @@ def follow_chance(common: Patches) -> None:
 def _rebind(patches: Patches) -> None:
     """These two are methods written in C, which `random` and those who import them by name have bound already."""
     bound = {method.__name__: method.__get__(_shared) for method in (_real_random, _real_getrandbits)}
+    forms = {name: (real, getattr(_shared, name)) for name, real in bound.items()}
+    patches.when_imported("numba.cpython.randomimpl", partial(teach_numba, forms))
     modules = [module for module in [*sys.modules.values()] if type(module) is ModuleType]
     for module in (random, *(module for module in modules if is_programs_own(vars(module)))):
         for name, value in [*vars(module).items()]:
@@ -304,7 +308,7 @@ def _draw_uuid(make: FunctionType, /, *args: Any, **kwargs: Any) -> uuid.UUID:
                 with suppress(ValueError):
                     if drawing.recorded is not None:
                         made = uuid.UUID(int=shown.completed_uuid(drawing.recorded, made.int), is_safe=made.is_safe)
-                drawing.keep("", shown.Uuid(made.int, may_be_encoded=":" not in (caller or "")))
+                drawing.keep("", shown.Uuid(made.int, library=(caller or "").rpartition(":")[0]))
         recorder = current.recorder
         if recorder is not None and recorder.gates and (source := log_of(recorder).source) is not None:
             source.made_uuid(made.hex)

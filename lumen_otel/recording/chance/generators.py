@@ -10,7 +10,7 @@ import random
 from typing import Any
 from weakref import WeakKeyDictionary, ref
 
-from lumen_otel.recording.chance.seeding import GUESSABLE_SEEDS, Seeding, seeding_of
+from lumen_otel.recording.chance.seeding import Seeding, seeding_by, seeding_of
 
 _MOST_OF_ONE_STATE = 100  # each is up to two words, and the nearest two that tell of a third are 227 apart
 
@@ -49,8 +49,7 @@ def drawn_from(generator: random.Random, lane: object, *, is_the_main: bool = Fa
 
 
 def seeded(generator: random.Random, seed: Any) -> None:
-    is_guessable = type(seed) is int and seed in GUESSABLE_SEEDS
-    _standings[generator] = _Standing("system" if seed is None else "guessable" if is_guessable else "secret")
+    _standings[generator] = _Standing(seeding_by(seed))
 
 
 def state_was_taken(generator: random.Random) -> None:
@@ -76,6 +75,8 @@ def may_store(generator: random.Random) -> bool:
         return False
     if standing.seeding == "guessable":  # an instance that only one lane uses repeats by itself
         return standing.is_shared or generator is vars(random)["_inst"]
+    if standing.seeding == "clock":
+        return True
     standing.left -= 1
     if standing.left <= 0 and standing.seeding == "system":
         _random.Random.seed(generator, None)

@@ -1,25 +1,44 @@
-"""Tell how a generator was seeded before Lumen started, so that one the program counts on is never seeded again."""
+"""Tell how a generator was seeded, even before Lumen began, so that one the program counts on is never seeded again."""
 
 from __future__ import annotations
 
 import re
 import sys
+import time
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, permutations
 from pathlib import Path
 from types import ModuleType
 from typing import Literal
 
 from lumen_otel.core.system.own_code import is_programs_own
 
-# "system": seeded by the system, so it may be again. "guessable": its values are no secret. "secret": its seed may
-# follow from a single value. "fixed": its state must stay as it is, but is out of reach of a few values.
-Seeding = Literal["system", "guessable", "secret", "fixed"]
+# "system": seeded by the system, so it may be again. "guessable": its values are no secret. "clock": nor are these,
+# but a replay has another seed. "secret": its seed may follow from a single value. "fixed": its state must stay as it
+# is, but is out of reach of a few values.
+Seeding = Literal["system", "guessable", "clock", "secret", "fixed"]
 
-GUESSABLE_SEEDS = range(-(10**6), 10**6)
+_GUESSABLE_SEEDS = range(-(10**6), 10**6)
+_OLDEST_CLOCK_SECONDS = 600
 _WORDS, _MASK, _TOP = 624, 2**32 - 1, 2**31
 _ROUNDS_UNDONE = 8
 _SEEDS = re.compile(rb"(seed\w*|setstate)\(|import .*seed", re.IGNORECASE)
+
+
+def seeding_by(seed: object) -> Seeding:
+    if seed is None:
+        return "system"
+    if type(seed) is int and seed in _GUESSABLE_SEEDS:
+        return "guessable"
+    return "clock" if _is_the_time(seed) else "secret"
+
+
+def _is_the_time(seed: object) -> bool:
+    """In seconds, or any thousandth down to nanoseconds."""
+    if type(seed) is not int and type(seed) is not float:
+        return False
+    now = time.time()
+    return any((now - _OLDEST_CLOCK_SECONDS) * unit <= seed <= (now + 1) * unit for unit in (1, 1e3, 1e6, 1e9))
 
 
 def seeding_of(state: Sequence[int]) -> Seeding:
@@ -46,8 +65,11 @@ def _programs_seeding(words: list[int]) -> Seeding | None:
         constant.append((spread(constant[-1], 1812433253) + at) & _MASK)
     mixed = {at: ((words[at] + at) & _MASK) ^ spread(words[at - 1], 1566083941) for at in range(3, _WORDS)}
     seed = [(mixed[at] - (constant[at] ^ spread(mixed[at - 1], 1664525))) & _MASK for at in range(4, _WORDS)]
-    if len(set(seed)) == 1 and seed[0] in GUESSABLE_SEEDS:
-        return "guessable"
+    if len(set(seed)) == 1:
+        return seeding_by(seed[0])
+    if len(set(seed)) == 2:  # each word has its place added, and the hash of a float has its whole part in the first
+        readings = (one for low, high in permutations(set(seed)) for one in (low, low + (high - 1 << 32)))
+        return "clock" if any(map(_is_the_time, readings)) else "secret"
     *earlier, last = pairwise(seed)
     return "secret" if last in earlier else None
 

@@ -18,6 +18,7 @@ _LINE_BREAK = re.compile(rb"\\n(?<!\\\\n)")  # in JSON
 _WORD = re.compile("[0-9a-z]+")
 _HEX = re.compile(rf"[0-9a-f]{{{_PIECE},}}")
 _PUNCTUATION = b"-_,./:;|'\"\\ "
+_BASE_57 = "23456789ABCDEFGHJKLMNPQRSTUVWXYZabcdefghijkmnopqrstuvwxyz"  # shortuuid's
 _SEARCHES_FOR_ENCODINGS = 3  # they take longer, so an old id is looked for only by its digits
 
 
@@ -109,8 +110,9 @@ class TemporaryName:
 class Uuid:
     """Stored as 32 digits with `?` for each that is not shown, and then any last digits of its decimal form."""
 
-    def __init__(self, number: int, *, may_be_encoded: bool) -> None:
-        self._number, self._may_be_encoded = number, may_be_encoded
+    def __init__(self, number: int, *, library: str) -> None:
+        self._number = number
+        self._library = library  # that drew it, or "" for the program
         self._searches = 0
         self._known: set[int] = set()
         self._last_decimals = 0
@@ -119,7 +121,10 @@ class Uuid:
     def _spellings(self) -> tuple[str, str, frozenset[str], list[tuple[str, int]]]:
         digits, decimal = f"{self._number:032x}", str(self._number)
         pieces = frozenset((*(digits[at : at + _PIECE] for at in range(0, 32, _PIECE)), decimal[:4], decimal[-4:]))
-        return digits, decimal, pieces, _encodings(bytes.fromhex(digits)) if self._may_be_encoded else []
+        if self._library == "shortuuid":
+            short = "".join(_BASE_57[self._number // 57**place % 57] for place in reversed(range(22)))
+            return digits, decimal, pieces, [(short.lower(), 6)]
+        return digits, decimal, pieces, [] if self._library else _encodings(bytes.fromhex(digits))
 
     def shown_in(self, content: Content) -> str | None:
         digits, decimal, pieces, encodings = self._spellings
@@ -127,7 +132,8 @@ class Uuid:
         for encoded, bits in encodings if self._searches <= _SEARCHES_FOR_ENCODINGS or self._known else ():
             if encoded[:_SURE_LENGTH] in content.text:
                 count = max(count for count in range(len(encoded) + 1) if encoded[:count] in content.text)
-                first = max(first, -(-count * bits // 4))
+                against_a_carry = 4 if self._library == "shortuuid" else 0  # its characters are no whole bits
+                first = max(first, -(-count * bits // 4) + against_a_carry)
         if not first and pieces.isdisjoint(content.hex_pieces):
             return None
         if (count := content.longest(decimal)) >= _SURE_LENGTH:
