@@ -83,8 +83,17 @@ class FunctionCall(Activity):
         original = recorded.details.get(names.COMMAND_ID, recorded.span_id)
         for gate in self._recorder.gates:
             if isinstance(gate, ReplayGate) and (steps := _steps_by_call(gate).get(original)):
-                gate.excuse(steps)
+                served = [entry for entry in gate.take_along(steps) if entry.action == "serve"]
+                if served and not gate.plan.is_sealed:
+                    self._count_towards_limits(served)
                 self._call.note({names.COMMAND_ID: original})  # for a resume of this resume
+
+    def _count_towards_limits(self, steps: list[Entry]) -> None:
+        usd, calls = sum(entry.saved_usd for entry in steps), sum(entry.saved_calls for entry in steps)
+        parent, _, _ = self._recorder.place("llm", steps[0].span.name, self._context)
+        if parent is not None:
+            for gate in self._recorder.gates:
+                gate.answered_within(parent, usd, calls)
 
     def note(self, details: names.Attributes) -> None:
         self._call.note(details)

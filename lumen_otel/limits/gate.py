@@ -101,6 +101,11 @@ class LimitsGate(Gate):
         if isinstance(request, ToolRequest):
             self._watch_tool(request)
 
+    def answered_within(self, parent: OpenSpan, usd: float, calls: int) -> None:
+        settings = parent.destination.settings
+        accounts = run_accounts(settings, *parent.limits)
+        self.reservations.charge(settings, accounts, Charge(units(usd), calls=calls), parent.trace_id)
+
     def would_refuse_tool(self, settings: Settings, name: str) -> bool:
         return _list_against(name, settings) is not None
 

@@ -65,6 +65,9 @@ class Gate:
     def answered(self, request: StepRequest, response: RecordedResponse) -> None:
         """A gate has answered the step from a recording."""
 
+    def answered_within(self, parent: OpenSpan, usd: float, calls: int) -> None:
+        """A recorded function under `parent` was answered, and with it model calls that had cost this much."""
+
     def refused(self, refusal: StepRefusedError) -> None:
         """A gate has refused something."""
 

@@ -345,6 +345,12 @@ class ReplayGate(Gate):
                 self._order.finished.add(entry.span.span_id)
                 self.shared.notify(Notice("excused", entry.span.span_id))
 
+    def take_along(self, entries: Iterable[Entry]) -> list[Entry]:
+        """These steps are answered by the recorded function around them. Returns those that were still to come."""
+        taken = [entry for entry in entries if self.matcher.take(entry)]
+        self._order.finished.update(entry.span.span_id for entry in taken)
+        return taken
+
     def stop(self, message: str, span: OpenSpan | None = None) -> NoReturn:
         """It holds for every later step, and is reported at the end even if the program swallows it."""
         if self._divergence is None:

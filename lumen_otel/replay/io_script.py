@@ -145,7 +145,7 @@ def _is_left_to_its_store(script: Script, entry: IoEntry) -> bool:
         steps = (step.span for step in script.entries if step.action == "live" and not script.plan.is_sealed)
         return bool(entry.why) or any(span.span_id in step.details.get(names.IN_COMMANDS, "") for step in steps)
     if script.is_past_the_fork(span):
-        return bool(holds == "conversation")
+        return holds in ("conversation", "memory", "session")
     return bool(entry.why) and (names.IO_CHECKABLE in span.details or script.plan.is_sealed)
 
 

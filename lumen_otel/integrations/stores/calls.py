@@ -55,6 +55,14 @@ class Store:
         yield from ()
         return False
 
+    def is_lasting(self, instance: Any) -> bool:
+        """False for one that dies with the process, which a fork may write to."""
+        return True
+
+    def reads_back(self, read: StoreCall, write: StoreCall) -> bool:
+        """Whether the read's answer may depend on that write."""
+        return True
+
     def skipped(self, call: StoreCall, recorded: Any) -> Any:
         """Called for a write that is not made. Returns what the program gets."""
         return recorded

@@ -42,8 +42,18 @@ class _Memory(Store):
         return method in self.writes and bool(_puts(arguments))
 
     def covers(self, instance: Any, arguments: Mapping[str, Any], *, is_write: bool) -> bool:
-        is_a_dictionary = type(instance).__module__ == "langgraph.store.memory" and not instance.index_config
+        is_a_dictionary = not self.is_lasting(instance) and not instance.index_config
         return not (is_write and is_a_dictionary)
+
+    def is_lasting(self, instance: Any) -> bool:
+        return type(instance).__module__ != "langgraph.store.memory"
+
+    def reads_back(self, read: StoreCall, write: StoreCall) -> bool:
+        asked, written = read.arguments, [(tuple(namespace), key) for namespace, key, _ in _puts(write.arguments)]
+        if "key" in asked:
+            return (tuple(asked.get("namespace", ())), asked["key"]) in written
+        prefix = tuple(asked.get("namespace_prefix", ()))
+        return any(namespace[: len(prefix)] == prefix for namespace, _ in written)
 
     def compared(self, instance: Any, method: str, arguments: Mapping[str, Any]) -> Mapping[str, Any]:
         return {name: value for name, value in arguments.items() if value is not None}

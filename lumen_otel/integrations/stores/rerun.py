@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import threading
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property
 from typing import Any
@@ -12,7 +13,7 @@ from weakref import WeakKeyDictionary, proxy
 from lumen_otel.core.model import attributes as names
 from lumen_otel.errors import StepRefusedError
 from lumen_otel.integrations.stores.calls import Conversation, Steps, StoreCall, Work
-from lumen_otel.recording.outside import is_admitted
+from lumen_otel.recording.outside import admitted, is_admitted
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.step_requests import RecordedResponse
 from lumen_otel.replay.allow import Allowed
@@ -25,7 +26,7 @@ _reruns: WeakKeyDictionary[ReplayGate, Rerun] = WeakKeyDictionary()
 
 
 class Rerun:
-    """A replay writes to no store, and a fork to no conversation. A resume makes only the writes that a store lacks.
+    """A replay writes to no store, nor a fork to the recorded one. A resume makes only the writes that a store lacks.
 
     A read that has no answer is made for real, under the seal, as a file's is.
     """
@@ -36,8 +37,10 @@ class Rerun:
         self._allowed = Allowed(gate.plan.allow)
         self._copies: dict[_Key, list[Any]] = {}  # of conversations, as the program has seen and changed them
         self._is_behind: dict[_Key, bool] = {}  # whether a store lacked the first recorded write
-        self._unwritten: set[_Key] = set()  # stores that were spared a write which the recording does not have
+        self._unwritten: dict[_Key, list[StoreCall]] = {}  # new writes that were not made
+        self._reindexed: set[int] = set()  # the vector stores that lacked what was added to them
         self.has_skipped_indexing = False
+        self.may_write = not gate.plan.is_sealed
         self.put_off: list[Work | None] = []  # the indexing that was skipped; None for what cannot be made up for
         self._building = threading.RLock()
 
@@ -88,6 +91,15 @@ class Rerun:
                 _is_building.reset(token)
             self.put_off, self.has_skipped_indexing = [], False
 
+    def still_has(self, store: Any, ids: list[str]) -> bool:
+        """Whether what the recording added is in the vector store. Once it is being rebuilt, all is added again."""
+        if id(store) not in self._reindexed:
+            with suppress(Exception), admitted():  # many stores cannot say
+                if ids and {found.id for found in store.get_by_ids(ids)} >= set(ids):
+                    return True
+        self._reindexed.add(id(store))
+        return False
+
     def copy_in_use(self, instance: object, identity: object) -> list[Any] | None:
         """None where the real conversation is the one to use."""
         key = _key_of(instance, identity)
@@ -101,7 +113,7 @@ class Rerun:
         if has_live_turns and not call.is_write:
             return (yield from self._read(call, work))
         if call.is_write and recorded.status == "ok":
-            if self._writes_for_real(call) and key not in self._is_behind:  # one in memory has died with its process
+            if self._may_catch_up(call) and key not in self._is_behind:  # one in memory has died with its process
                 self._is_behind[key] = yield from call.store.lacks(call, self._copies.get(key))
             self._change_copy(call)
             if self._is_behind.get(key):
@@ -135,8 +147,13 @@ class Rerun:
         is_named = recorded is not None and f"io:{recorded.span_id[:8]}" in self._gate.plan.allow
         return is_named or self._allowed.tool(call.request.target)
 
-    def _writes_for_real(self, call: StoreCall) -> bool:
+    def _may_catch_up(self, call: StoreCall) -> bool:
         return self._mode == "resume" or (self._mode == "fork" and not isinstance(call.store, Conversation))
+
+    def _writes_for_real(self, call: StoreCall) -> bool:
+        """A store that lacked the run's first write is not the one that the run's user has."""
+        is_a_scratch_store = bool(self._is_behind.get(_key(call))) or not call.store.is_lasting(call.instance)
+        return self._mode == "resume" or (self._may_catch_up(call) and is_a_scratch_store)
 
     def _write(self, call: StoreCall, work: Work) -> Steps:
         store, key, recorded = call.store, _key(call), call.request.recorded
@@ -149,7 +166,7 @@ class Rerun:
             call.excuse_steps_within(recorded)
             return store.skipped(call, result)
         if not isinstance(store, Conversation):
-            self._unwritten.add(key)
+            self._unwritten.setdefault(key, []).append(call)
         elif key not in self._copies and self._mode == "fork":
             self._copies[key] = list((yield lambda: store.read(call)))
         return store.skipped(call, self._change_copy(call))
@@ -158,10 +175,10 @@ class Rerun:
         store, key, recorded = call.store, _key(call), call.request.recorded
         if store.holds == "index":
             self.check_is_indexed(call.request.name)
-        if key in self._unwritten:
+        if any(store.reads_back(call, write) for write in self._unwritten.get(key, ())):
             self._gate.stop(
                 f"The program calls {call.request.name}, which the recording has no answer for, after a write that the "
-                f"replay did not make.\nTo read and write for real, add --allow '{store.name}.*'"
+                f"{self._mode} did not make.\nTo read and write for real, add --allow '{store.name}.*'"
             )
         if self._mode == "replay" and key not in self._copies and store.holds != "vectors":
             self._note_ran(call)

@@ -14,7 +14,7 @@ from opentelemetry import context as otel_context
 
 from lumen_otel.integrations.patching import Patches, Wrapper
 from lumen_otel.integrations.stores.calls import Store
-from lumen_otel.integrations.stores.indexing import indexing, marked, saving, skips_indexing
+from lumen_otel.integrations.stores.indexing import adding, indexing, marked, saving, skips_indexing
 from lumen_otel.integrations.stores.subclasses import wrap_subclasses
 from lumen_otel.integrations.stores.wrappers import methods_of
 from lumen_otel.recording.steps.vectors import is_indexing
@@ -136,7 +136,7 @@ def _building(function: Callable[..., Any]) -> Wrapper:
 def patch_vector_stores(module: ModuleType, patches: Patches) -> None:
     methods = {
         **methods_of(_VectorStore()),
-        **dict.fromkeys(_with_async_twins("add_texts", "add_documents", "add_embeddings"), indexing(_made_up_ids)),
+        **dict.fromkeys(_with_async_twins("add_texts", "add_documents", "add_embeddings"), adding(_made_up_ids)),
         **dict.fromkeys(_with_async_twins("delete"), indexing(lambda arguments: True)),
         **dict.fromkeys(_with_async_twins("from_texts"), _building),
         **dict.fromkeys(("dump", "persist", "save_local"), saving()),

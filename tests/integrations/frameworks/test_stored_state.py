@@ -1,4 +1,4 @@
-"""A framework's stored session is never written by a replay, nor doubled by a resume."""
+"""A framework's stored session is never written by a replay or a fork, nor doubled by a resume."""
 
 import json
 import sqlite3
@@ -33,7 +33,7 @@ def test_a_session_with_a_fixed_id_replays_and_resumes(environment, framework, k
     provider.respond = count_questions
     printed = played(stage(environment, f"sessions_of_{framework}.py"))
     assert printed == [[kind, "crashed", True, ["Heard 2", "Heard 3"], CONVERSATION] for kind in kinds]
-    assert len(provider.requests) == 3 * len(kinds)
+    assert len(provider.requests) == 4 * len(kinds)  # one is the fork's
 
 
 def test_llama_indexs_nodes_come_back_whole_from_a_changed_index(stage):

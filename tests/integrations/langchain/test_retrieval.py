@@ -180,3 +180,33 @@ def test_a_recording_without_stores_builds_and_searches_its_index(record, monkey
         run, result = record(lambda: build_and_ask(POLICY))
     replayed, outcome = rerun(run, lambda: build_and_ask(POLICY))
     assert (replayed, outcome.model_calls, outcome.divergence, provider.requests) == (result, 5, None, [])
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_resume_adds_nothing_twice_to_a_store_that_outlived_the_crash(is_async, record, provider):
+    store = InMemoryVectorStore(embeddings())
+
+    def program(*texts):
+        for text in texts:
+            store.embedding = embeddings()  # an async client lasts for one event loop
+            asyncio.run(store.aadd_texts([text])) if is_async else store.add_texts([text])
+        raise OSError
+
+    run, _ = record(lambda: program("first"))
+    assert rerun(run, lambda: program("first", "second"), mode="resume")[1].divergence is None
+    assert ([one["text"] for one in store.store.values()], len(provider.requests)) == (["first", "second"], 1)
+
+
+def test_the_embedding_in_an_answered_search_counts_in_the_summary_and_towards_limits(record, monkeypatch, caplog):
+    def program(*, crashes):
+        indexed_earlier(POLICY).similarity_search("refunds")
+        if crashes:
+            raise OSError
+        return gpt().invoke("Go on.")
+
+    run, _ = record(lambda: program(crashes=True))
+    monkeypatch.setenv("LUMEN_MAX_ITERATIONS", "1")
+    result, outcome = rerun(run, lambda: program(crashes=False), mode="resume")
+    assert isinstance(result, BudgetExceededError)
+    assert outcome.model_calls == 1 and outcome.saved_usd > 0
+    caplog.clear()

@@ -198,3 +198,19 @@ def test_a_library_can_still_tell_an_alias_from_an_override(telemetry):
     assert Aliased.reset is Aliased.clear is not History.clear
     assert Aliased.add_messages is History.add_messages
     assert (Aliased.clear.__doc__, inspect.iscoroutinefunction(Aliased.aclear)) == ("Forget it all.", True)
+
+
+def test_a_fork_leaves_a_users_memory_alone_and_stops_where_it_would_read_its_own_write(database, record):
+    def remember(fact, *, recalls=()):
+        gpt().invoke("What is new?")
+        database.put(ANN, "fact", {"is": fact})
+        return database.get(ANN, "other"), database.search(("users", "bob")), [database.search(one) for one in recalls]
+
+    def fork(*arguments, allow=(), **options):
+        return rerun(run, lambda: remember(*arguments, **options), mode="fork", live_from=1, allow=allow)
+
+    run, _ = record(lambda: remember("real"))
+    assert [fork(fact)[0] for fact in ("real", "tried")] == [(None, [], [])] * 2
+    assert "--allow 'Store.*'" in fork("tried", recalls=[("users",)])[1].divergence
+    assert database.get(ANN, "fact").value == {"is": "real"}
+    assert fork("tried", recalls=[("users",)], allow=("Store.*",))[0][2][0][0].value == {"is": "tried"}

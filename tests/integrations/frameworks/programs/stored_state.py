@@ -53,6 +53,7 @@ def play_sessions(say, stored, *kinds):
         crashed, _ = traced(lambda: two_turns(crashes=True))
         before = stored(kind)
         replayed = again(crashed, lambda: two_turns(crashes=True))
+        again(crashed, lambda: two_turns(crashes=True), mode="fork", live_from=1)
         is_unchanged = stored(kind) == before
         resumed = again(crashed, lambda: two_turns(crashes=False), mode="resume")
         print("=>", json.dumps([kind, replayed, is_unchanged, resumed, stored(kind)]))
