@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from lumen_otel.core import spellings
-from lumen_otel.core.model.run import Run
+from lumen_otel.core.model.attributes import TRIES
+from lumen_otel.core.model.run import TRIAL_TAG, Run
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.queries import RunFilter
 from lumen_otel.storage.deletion.delete import (
@@ -19,6 +20,7 @@ from lumen_otel.storage.deletion.delete import (
     remove_runs,
 )
 from lumen_otel.storage.deletion.footprint import fewest_to_remove, recordings_size
+from lumen_otel.storage.trials import TrialFiles
 
 
 class Candidate(NamedTuple):
@@ -84,8 +86,22 @@ def delete(source: TraceDirectory, run: Run) -> Removal:
         raise DeletionError(f"Run {run.trace_id[:8]} is still running; let it end or stop its program, then delete it")
     if is_being_resumed(source.layout, run):
         raise DeletionError(f"Run {run.trace_id[:8]} is being resumed; let that end or stop it, then delete the run")
-    spans = dict.fromkeys(run.segments, frozenset(span.span_id for span in run.spans))
-    return remove_runs(source.layout, [run.trace_id], source.forget, spans)
+    copies = _trial_runs_of(source, run)
+    if any(copy.status == "running" for copy in copies):
+        raise DeletionError(f"Run {run.trace_id[:8]} is being tried; let that end or stop it, then delete the run")
+    spans: dict[str, set[str]] = {}
+    for one in (run, *copies):
+        for segment in one.segments:
+            spans.setdefault(segment, set()).update(span.span_id for span in one.spans)
+    return remove_runs(source.layout, [one.trace_id for one in (run, *copies)], source.forget, spans)
+
+
+def _trial_runs_of(source: TraceDirectory, run: Run) -> list[Run]:
+    """They repeat its content."""
+    if not TrialFiles(source.layout).folder.is_dir():
+        return []
+    of_trials = source.query(lambda reports: reports.select(RunFilter(tags=((TRIAL_TAG, None),))))
+    return [one for one in source.each_run(one.trace_id for one in of_trials) if one.detail(TRIES) == run.trace_id]
 
 
 def finish_deleting(source: TraceDirectory) -> Removal:

@@ -23,6 +23,7 @@ COMMANDS = {
     "dashboard": "See the runs in a browser, and accept OTLP from any language.",
     "replay": "Re-execute a program against a run, or print the run's steps.",
     "resume": "Continue a crashed, failed or stopped run without paying twice.",
+    "try": "Try changed code or another model on recorded runs.",
     "diff": "Compare two runs step by step.",
     "export": "Write a run as one page that opens and replays anywhere.",
     "push": "Send recorded runs over OTLP, crashed ones included.",

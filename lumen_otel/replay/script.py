@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Literal
 
 from msgspec.structs import replace
@@ -112,6 +113,11 @@ class Script:
         if verb == "resume":  # which takes no --source
             return f"lumen import {shell.quote(source)}{option} && {words}{option}"
         return f"{words} --source {shell.quote(source)}{option}"
+
+    @cached_property
+    def directory(self) -> TraceDirectory:
+        """Where a trial's other runs are, though this one came from a file or from memory."""
+        return TraceDirectory(self.plan.trace_dir)
 
     def _unit_of(self, run: Run) -> RecordedInput | None:
         return next((given for given in inputs_of(run, self.exchanges) if given.api in (HTTP_API, TASK_API)), None)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import shutil
 from collections.abc import Callable, Iterator, Set
 from contextlib import suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Literal, TypeVar
 
 import msgspec
 
+from lumen_otel.core.system import locks
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.layout import Layout
 
@@ -24,7 +26,7 @@ Arm = Literal["change", "control"]
 
 
 class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """What was asked for. It holds nothing of any run but its id."""
+    """What was asked for. Of its runs it holds only the ids."""
 
     format: int = FORMAT
     id: str
@@ -146,10 +148,16 @@ class TrialFiles:
         return self.folder / trial.id / "lock"
 
     def forget(self, trace_ids: Set[str]) -> None:
-        """Remove every attempt that was made on one of these runs, or that made one."""
+        """Remove every attempt that was made on one of these runs, or that made one; and a trial that has no other."""
+        emptied = set()
         for path in self._attempt_files("*"):
             if not trace_ids.isdisjoint(path.name.split(".")):
                 retry_if_busy(path.unlink, missing_ok=True)
+                emptied.add(path.parent.name)
+        for trial in self.trials():
+            is_affected = trial.id in emptied or not trace_ids.isdisjoint(trial.trace_ids)
+            if is_affected and not any(self._attempt_files(trial.id)) and not locks.is_held(self.lock_file(trial)):
+                shutil.rmtree(self.folder / trial.id, ignore_errors=True)
 
     def _attempt_files(self, trial_id: str) -> Iterator[Path]:
         return self.folder.glob(f"{trial_id}/*.*-*.*.json")

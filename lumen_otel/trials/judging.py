@@ -8,26 +8,39 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.scores import checked_value
 from lumen_otel.distro.activation import instrument
 from lumen_otel.distro.limits import enforce_limits
 from lumen_otel.recording import current
-from lumen_otel.recording.open_span import Trial
+from lumen_otel.recording.gates import Gate
+from lumen_otel.recording.open_span import OpenSpan, Trial
 from lumen_otel.trials.scored_run import ScoredRun
 from lumen_otel.trials.worker import Line, described, load
+
+
+class _Linking(Gate):
+    """A judge's run holds the content of the run that it judges, and must be deleted with it."""
+
+    def __init__(self, trial_id: str) -> None:
+        self.details = {names.TRIAL_ID: trial_id}
+
+    def began_run(self, root: OpenSpan) -> None:
+        root.note({**self.details})
 
 
 def main() -> None:
     line = Line()
     questions = line.questions()
-    trial_id, max_cost_usd, names = next(questions)
+    trial_id, max_cost_usd, functions = next(questions)
     instrument()
     if (recorder := current.recorder) is None:
         sys.exit("Lumen is switched off, so a judge's spend could not be capped.")
     recorder.work_for(Trial(trial_id, max_cost_usd))
+    recorder.gates = (linking := _Linking(trial_id), *recorder.gates)
     enforce_limits(recorder)
     scorers = {}
-    for name in names:
+    for name in functions:
         try:
             scorers[name] = load(name)
             inspect.signature(scorers[name]).bind("a run")
@@ -36,6 +49,7 @@ def main() -> None:
             return
     line.answer(None)
     for name, run in questions:
+        linking.details[names.TRIES] = (run.original or run).trace_id
         answer = _score(scorers[name], run)
         recorder.close()  # the trial ends this process without a word
         line.answer(answer)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from lumen_otel.analysis.cost.spend import rounded
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import Run, Span, total_cost
+from lumen_otel.core.model.run import STEP_KINDS, Run, Span, total_cost
 from lumen_otel.core.model.scores import scores_of
 from lumen_otel.storage.trials import Measures
 
@@ -23,16 +23,23 @@ def measures_of_steps(all_steps: Sequence[Span], gaps: int = 0) -> Measures:
     steps = [step for step in all_steps if step.status != "refused"]
     models = [step for step in steps if step.kind == "llm"]
     calls = [step.call for step in models if step.call is not None]
-    is_unknown = (step.call is None or step.cost_usd is None or step.call.cost.basis == "partial" for step in models)
+    # Where the recording that answered it is gone, a step knows no more than what it saved.
+    saved = [step.details.get(names.REPLAY_SAVED_USD) or 0.0 for step in steps if step.replayed]
     return Measures(
-        cost_usd=rounded(total_cost(models)),
-        unpriced_calls=sum(is_unknown) + gaps,
+        cost_usd=rounded(total_cost(models) + sum(saved)),
+        unpriced_calls=sum(map(_lacks_a_price, models)) + gaps,
         model_calls=len(models),
         tool_calls=sum(step.kind == "tool" for step in steps),
         input_tokens=sum(call.input_tokens or 0 for call in calls),
         output_tokens=sum(call.output_tokens or 0 for call in calls),
         model_ms=sum(step.duration_ms or 0.0 for step in models),
     )
+
+
+def _lacks_a_price(step: Span) -> bool:
+    if step.replayed:
+        return not step.details.get(names.REPLAY_SAVED_USD)
+    return step.call is None or step.cost_usd is None or step.call.cost.basis == "partial"
 
 
 def _as_if_live(run: Run, recordings: list[Run]) -> Iterator[Span]:
@@ -44,4 +51,4 @@ def _as_if_live(run: Run, recordings: list[Run]) -> Iterator[Span]:
             holder, step = recorded[earlier]
         yield step
         if holder is not run:  # an answered tool takes along the steps that were inside it
-            yield from (inner for inner in holder.descendants(step.span_id) if inner.span_id in recorded)
+            yield from (inner for inner in holder.descendants(step.span_id) if inner.kind in STEP_KINDS)

@@ -159,11 +159,13 @@ class Runner:
         return replace(attempt, agent=job.run.agent_id, why=self._masked(attempt.why), notes=notes)
 
     def _measured(self, job: Job, attempt: Attempt, done: list[Attempt]) -> Attempt:
-        whole = measures_of(job.run)
+        parent_id = job.run.parent_trace_id  # a resume or a fork was answered from it in part
+        parents = [run for run in [self._load(parent_id)] if run is not None]
+        whole = measures_of(job.run, parents)
         new = self._load(attempt.trial_trace_id)
         before, after = replace(attempt.before, scores=whole.scores), attempt.after
         if after is None:
-            before, after = whole, measures_of(new, [job.run, *job.earlier]) if new else None
+            before, after = whole, measures_of(new, [job.run, *parents, *job.earlier]) if new else None
         attempt = replace(attempt, before=before, after=after, trial_trace_id=new.trace_id if new else None)
         if not self.trial.scorers or attempt.outcome in ("skipped", "stopped"):
             return attempt

@@ -35,9 +35,9 @@ def _answered(script: Script, trace_ids: Iterable[str], is_wanted: Callable[[Spa
     """One run is in memory at a time."""
     for trace_id in trace_ids:
         with suppress(ValueError, OSError):  # it has been deleted since it was chosen
-            run = script.source.find(trace_id)
+            run = script.directory.find(trace_id)
             steps = [step for step in run.steps if step.status == "ok" and is_wanted(step)]
-            exchanges = script.source.exchanges(run) if steps else {}
+            exchanges = script.directory.exchanges(run) if steps else {}
             for step in steps:
                 entry = Entry(step, run, None, f"{trace_id[:8]}:", replayable.servable(step, exchanges), is_own=False)
                 if entry.is_askable and not entry.why_unanswerable:
