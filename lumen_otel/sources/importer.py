@@ -93,12 +93,7 @@ class Importer:
             raise OSError(errno.ENOSPC, f"the spans cannot be sorted in the temporary directory ({error})") from None
 
     def close(self) -> None:
-        self._journal.close_segment()
-        try:
-            with suppress(OSError):  # the next reader does it from the journal
-                self._keeper.catch_up(everything=True)
-        finally:
-            self._journal.release()
+        self._keeper.close()
 
     def _store(self, traces: Iterable[list[Batch]]) -> None:
         with locks.holding(self._layout.journal / "import.lock", _TURN_SECONDS), closing(self._calls):

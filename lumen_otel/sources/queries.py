@@ -101,7 +101,10 @@ class Reports(Protocol):
     def run_counts(self, period: Period) -> RunCounts: ...
 
     def score_counts(self, name: str, period: Period) -> dict[float | None, int]:
-        """How many of the runs that were under way in the period have each value. None is for those without it."""
+        """How many of the runs that were under way in the period have each value. None is for those without it.
+
+        Trials' runs are left out.
+        """
 
     def most_expensive_runs(self, period: Period, over_usd: float, limit: int) -> tuple[list[RunCost], int]:
         """The runs that spent most in the period, and how many in all spent more than `over_usd`."""

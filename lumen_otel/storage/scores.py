@@ -95,9 +95,4 @@ class ScoreWriter:
         return score
 
     def close(self) -> None:
-        self._journal.close_segment()
-        try:
-            with suppress(OSError):  # the next reader does it from the journal
-                self._keeper.catch_up(everything=True)
-        finally:
-            self._journal.release()
+        self._keeper.close()

@@ -104,6 +104,15 @@ class TraceFileKeeper:
         if tombstones != self._tombstones_seen and lift_tombstones(layout):
             self._tombstones_seen = tombstones
 
+    def close(self) -> None:
+        """Its journal has written its last record."""
+        self._journal.close_segment()
+        try:
+            with suppress(OSError):  # the next reader does it from the journal
+                self.catch_up(everything=True)
+        finally:
+            self._journal.release()
+
     def _seal(self, segment: str) -> None:
         layout = self._journal.layout
         with suppress(FileNotFoundError):

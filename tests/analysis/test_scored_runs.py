@@ -7,6 +7,7 @@ import pytest
 
 from lumen_otel import CostTracker, TraceQuery
 from lumen_otel.core.config import Settings
+from lumen_otel.core.model.run import TRIAL_TAG
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.importer import import_batches
 from lumen_otel.storage.deletion.delete import remove_runs
@@ -71,6 +72,10 @@ def test_a_success_costs_what_all_scored_runs_spent(scored, lumen, tmp_path):
     assert (tone["cost_per_success_usd"], tone["successes"], tone["scored_runs"]) == (None, None, 4)
     assert "No run in this period has the score other" in lumen.text("cost", "--by", "score:other")
     lumen("cost", "--by", "score", status=2)
+
+    Writer(tmp_path / "traces").call(run_id(7), usd=100, at=time.time_ns(), tags={TRIAL_TAG: "t"}).close()
+    lumen("score", run_id(7), "solved=1")
+    assert CostTracker().report(by="score:solved").scores == report.scores
 
     Writer(tmp_path / "traces").call(run_id(6), usd=None, at=time.time_ns()).close()
     lumen("score", "last", "solved=0", "other=0", "alone=1")

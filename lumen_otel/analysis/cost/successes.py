@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lumen_otel.analysis.cost.spend import Spend, rounded
 from lumen_otel.core.formatting import counted
-from lumen_otel.sources.queries import Names
+from lumen_otel.core.model.run import TRIAL_TAG
+from lumen_otel.sources.queries import SCORE_KEY, Period, Reports
 
 
 class SuccessCost(NamedTuple):
@@ -21,15 +21,18 @@ class SuccessCost(NamedTuple):
     unscored: Spend
 
     @classmethod
-    def of(cls, name: str, counts: Mapping[float | None, int], table: Mapping[Names, Spend]) -> SuccessCost:
-        """From the number of runs, and the spend, for each value."""
+    def of(cls, reports: Reports, key: str, period: Period) -> SuccessCost:
+        """Without trials, whose runs are experiments."""
+        name = key.removeprefix(SCORE_KEY)
+        counts, sums = reports.score_counts(name, period), reports.spend([key, f"tag:{TRIAL_TAG}"], period)
+        by_value = {value: totals for (value, trial), totals in sums.items() if trial is None}
         return cls(
             name=name,
             scored_runs=sum(count for value, count in counts.items() if value is not None),
             successes=counts.get(1, 0) if set(counts) <= {None, 0, 1} else None,
-            scored=Spend.total(spend for (value,), spend in table.items() if value is not None),
+            scored=Spend.total(totals for value, totals in by_value.items() if value is not None),
             unscored_runs=counts.get(None, 0),
-            unscored=table.get((None,), Spend()),
+            unscored=Spend.total(totals for value, totals in by_value.items() if value is None),
         )
 
     @property

@@ -120,8 +120,7 @@ class CostQuestion:
             if keys not in tables:
                 tables[keys] = _table(reports, keys, period, zone)
         report = self._report(reports, asked, tables, tables["model",], self._trend(reports, tables), MOST_ANOMALIES)
-        scores = {key.removeprefix(SCORE_KEY): tables[key,] for key in self.by if key.startswith(SCORE_KEY)}
-        costs = (SuccessCost.of(name, reports.score_counts(name, period), table) for name, table in scores.items())
+        costs = (SuccessCost.of(reports, key, period) for key in self.by if key.startswith(SCORE_KEY))
         return replace(report, scores=tuple(costs))
 
     def _report(

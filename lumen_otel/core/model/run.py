@@ -367,9 +367,11 @@ class Run:
         return next((span for span in deciding if span.status in ("error", "cancelled")), None)
 
     def descendants(self, span_id: str) -> list[Span]:
+        """A score is the run's, whichever span it was given in."""
         children: dict[str | None, list[Span]] = {}
         for span in self.spans:
-            children.setdefault(span.parent_id, []).append(span)
+            if span.kind != "score":
+                children.setdefault(span.parent_id, []).append(span)
         found = children.pop(span_id, [])
         for span in found:
             found.extend(children.pop(span.span_id, ()))

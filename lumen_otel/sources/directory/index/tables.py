@@ -137,8 +137,9 @@ class Tables:
 
     def score_counts(self, name: str, period: Period) -> dict[float | None, int]:
         sql = """SELECT value, count(*) FROM runs LEFT JOIN scores ON run = id AND name = ?
-            WHERE last_step_ns >= ? AND start_ns < ? GROUP BY value"""
-        return dict(self._db.execute(sql, (name, *period)))
+            WHERE last_step_ns >= ? AND start_ns < ? AND NOT EXISTS (SELECT 1 FROM json_each(tag) WHERE key = ?)
+            GROUP BY value"""
+        return dict(self._db.execute(sql, (name, *period, TRIAL_TAG)))
 
     def most_expensive_runs(self, period: Period, over_usd: float, limit: int) -> tuple[list[RunCost], int]:
         values = {**_bounds(period), "over": over_usd, "limit": limit}
