@@ -121,6 +121,7 @@ class TrialGate(ReplayGate):
         if paid := paid_before(self.script, self.matcher, key):
             log.note(self.shared, log.Paid(request.span.span_id, paid.span.cost_usd))
             self._serving[request.span.span_id] = paid
+            request.span.note({names.REPLAY_OF: paid.span.span_id})
             if is_sampled:
                 self._go_live(request)
             return self._serve(paid, request)
