@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from lumen_otel.analysis.run import replayable
+from lumen_otel.core.dialects.lenient_json import as_object, as_objects, loads
 from lumen_otel.core.redaction.masker import spelled_arguments
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.plan import SharedState
@@ -43,3 +44,12 @@ def forms_of_answers(script: Script) -> set[str]:
     tools = [entry for entry in own if entry.span.kind == "tool" and not entry.may_be_no_tool]
     unanswered -= Counter(entry.span.name for entry in tools)
     return set(unanswered) - {entry.span.name for entry in tools if not entry.may_go_unseen or entry.made_io}
+
+
+def mcp_tools(script: Script) -> dict[str, bool]:
+    """Those that the recording's MCP servers listed, with whether each is read-only."""
+    listings = (span for run in script.generations[0].runs for span in run.spans if span.name == "mcp tools/list")
+    answers = (one.received for span in listings for one in script.exchanges.get(span.span_id, ()))
+    results = (as_object(as_object(loads(one.body)).get("result")) for one in answers if one and one.body)
+    tools = (tool for result in results for tool in as_objects(result.get("tools")))
+    return {str(tool.get("name")): as_object(tool.get("annotations")).get("readOnlyHint") is True for tool in tools}

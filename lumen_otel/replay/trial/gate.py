@@ -29,7 +29,14 @@ from lumen_otel.replay.plan import Notice, SharedState
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.trial import log
 from lumen_otel.replay.trial.borrowing import borrowed, paid_before
-from lumen_otel.replay.trial.calls import call_of, claim_as_asked, forms_of_answers, recorded_call, tools_not_called
+from lumen_otel.replay.trial.calls import (
+    call_of,
+    claim_as_asked,
+    forms_of_answers,
+    mcp_tools,
+    recorded_call,
+    tools_not_called,
+)
 from lumen_otel.replay.trial.hosted import side_effect_of
 from lumen_otel.replay.trial.pairing import Pairing
 from lumen_otel.storage.journal.callees import without_texts
@@ -195,8 +202,10 @@ class TrialGate(ReplayGate):
         if any(claim_as_asked(self.shared, entry) for entry in alike) or asker.replayed:
             return False
         is_readonly = matches_any(name, asker.destination.settings.readonly_tools)
-        if has_function and (is_readonly or any(not entry.may_go_unseen for entry in named)):
-            return False  # its function will come before this gate
+        held = [entry for entry in named if not entry.may_go_unseen]
+        has_a_seam = name in mcp_tools(self.script) or any(names.TOOL_FOUND not in one.span.details for one in held)
+        if has_a_seam or (has_function and (is_readonly or held)):
+            return False  # the call itself will come before this gate
         was_a_form = any(self.matcher.is_same_name(form, name) for form in forms_of_answers(self.script))
         if was_a_form or (is_forced and all(entry.may_be_no_tool for entry in named)):
             return False  # it is the form of an answer, for which nothing runs

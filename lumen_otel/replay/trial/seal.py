@@ -20,7 +20,7 @@ from lumen_otel.replay.io_script import IoEntry, likeness_of
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.seal import Seal
 from lumen_otel.replay.trial import log
-from lumen_otel.replay.trial.calls import call_of
+from lumen_otel.replay.trial.calls import call_of, mcp_tools
 from lumen_otel.replay.trial.gate import TrialGate
 from lumen_otel.replay.trial.scratch import Scratch
 from lumen_otel.storage.journal.callees import STORE_FIELD
@@ -142,9 +142,7 @@ class TrialSeal(Seal):
 
     def needs_server(self) -> bool:
         """Whether an MCP server may have a tool that is to run for real."""
-        exchanges = (one for recorded in self._trial.script.exchanges.values() for one in recorded)
-        answers = (one.received.body or b"" for one in exchanges if one.received and one.sent.api == "io.function")
-        has_readonly_tools = self._readonly or any(b'"readOnlyHint":true' in answer for answer in answers)
+        has_readonly_tools = self._readonly or any(mcp_tools(self._trial.script).values())
         return bool(has_readonly_tools) and not self._trial.options.offline
 
     def _is_allowed(self, effect: Effect) -> bool:

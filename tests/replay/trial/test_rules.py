@@ -346,12 +346,12 @@ def test_a_new_search_is_made_in_an_index_that_is_built_only_then(bench):
 
 def test_an_mcp_tool_runs_for_real_only_if_its_server_calls_it_readonly(bench):
     python = Path(named_by("LUMEN_TEST_ENVIRONMENTS", "the MCP SDK"), "frameworks", "bin", "python")
-    run = bench.record([str(python), "mcp_client.py"])
+    run = bench.record([str(python), "mcp_client.py"], PROMPT="cancel:A1")
 
-    result = bench.attempt(run, prompt("lookup:B2 refund:A1 refund:B2"))
+    result = bench.attempt(run, prompt("find:B2 cancel:A1 cancel:B2"))
 
-    assert bench.output.splitlines() == ["B2 is lost", "refunded"]
-    assert (result.outcome, str(result.new_call)) == ("different_actions", "refund(order='B2')")
+    assert bench.output.splitlines() == ["B2 is lost", "cancelled"]
+    assert (result.outcome, str(result.new_call)) == ("different_actions", "cancel(order='B2')")
 
 
 def test_a_structured_answer_is_no_action_even_if_an_earlier_one_was_rejected(bench):

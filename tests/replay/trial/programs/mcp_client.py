@@ -1,10 +1,11 @@
-"""An MCP client that calls the tools which PROMPT lists. With an argument, it is the server."""
+"""A plain loop over an MCP server's tools. With an argument, it is the server."""
 
 import asyncio
-import os
+import json
 import sys
 
 import mcp.server
+import shop
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 
@@ -12,15 +13,15 @@ from mcp.client.stdio import stdio_client
 def serve():
     server = mcp.server.MCPServer("shop", log_level="CRITICAL")
 
-    @server.tool(annotations=mcp.types.ToolAnnotations(readOnlyHint=True))
-    def lookup(order: str) -> str:
+    @server.tool("find", annotations=mcp.types.ToolAnnotations(readOnlyHint=True))
+    def read(order: str) -> str:
         return f"{order} is lost"
 
-    @server.tool()
-    def refund(order: str) -> str:
-        with open("refunds.txt", "a") as file:
+    @server.tool("cancel")
+    def write(order: str) -> str:
+        with open("cancelled.txt", "a") as file:
             print(order, file=file)
-        return "refunded"
+        return "cancelled"
 
     server.run()
 
@@ -30,8 +31,11 @@ async def visit():
     async with stdio_client(server) as streams, ClientSession(*streams) as session:
         await session.initialize()
         await session.list_tools()
-        for name, order in (call.split(":") for call in os.environ["PROMPT"].split()):
-            print((await session.call_tool(name, {"order": order})).content[0].text)
+        messages = [{"role": "system", "content": shop.PROMPT}]
+        while calls := (reply := shop.chat(messages)).get("tool_calls"):
+            asked = calls[0]["function"]
+            print(text := (await session.call_tool(asked["name"], json.loads(asked["arguments"]))).content[0].text)
+            messages += [reply, {"role": "tool", "tool_call_id": calls[0]["id"], "content": text}]
 
 
 serve() if sys.argv[1:] else asyncio.run(visit())
