@@ -45,7 +45,6 @@ if __name__ == "__main__":
     for question in sys.argv[1:]:
         answer(question)
 """
-# The trial ends its workers by a signal, so their peaks reach no `wait()`, and are read while they live.
 POLL_SECONDS = 0.25
 
 
@@ -83,6 +82,11 @@ def record(folder, runs):
     return [run["trace_id"] for run in json.loads(lumen(folder, "traces", "--reverse", "--format", "json"))]
 
 
+def cpu_seconds():
+    """Of the processes that have ended."""
+    return sum(os.times()[2:4])
+
+
 def peak_mb(pid):
     try:
         return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1000
@@ -98,7 +102,7 @@ def children(pid):
 
 
 def try_all(folder, runs):
-    began, own_mb, worker_mb = time.monotonic(), 0.0, 0.0
+    began, cpu, own_mb, worker_mb = time.monotonic(), cpu_seconds(), 0.0, 0.0
     with (folder / "report.json").open("w+") as report:
         command = [*LUMEN, "try", "--call", "agent:answer", "--format", "json"]
         trial = subprocess.Popen(command, cwd=folder, stdout=report, stderr=subprocess.DEVNULL)
@@ -106,12 +110,14 @@ def try_all(folder, runs):
             own_mb = max(own_mb, peak_mb(trial.pid))
             worker_mb = max([worker_mb, *map(peak_mb, children(trial.pid))])
             time.sleep(POLL_SECONDS)
-        seconds = time.monotonic() - began
+        seconds, cpu = time.monotonic() - began, cpu_seconds() - cpu
         report.seek(0)
         outcomes = [run["outcome"] for run in json.load(report)["runs"]]
     if outcomes != ["same"] * runs:
         sys.exit(f"Not every run was the same: {set(outcomes)}")
-    print(f"lumen try, {runs:,} runs: {seconds:.1f} s; {own_mb:.0f} MB, and {worker_mb:.0f} MB in a worker")
+    print(
+        f"lumen try, {runs:,} runs: {seconds:.1f} s, {cpu:.1f} s of CPU; {own_mb:.0f} MB, {worker_mb:.0f} in a worker"
+    )
     return seconds, own_mb, worker_mb
 
 
@@ -124,11 +130,12 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         few, many = Path(folder, "few"), Path(folder, "many")
         trace_ids = record(few, arguments.runs)[: arguments.replays]
-        began = time.monotonic()
+        began, cpu = time.monotonic(), cpu_seconds()
         for question, trace_id in enumerate(trace_ids):
             lumen(few, "replay", trace_id, "--", sys.executable, "agent.py", str(question))
-        replays = (time.monotonic() - began) * arguments.runs / len(trace_ids)
-        print(f"lumen replay, {arguments.runs:,} times: {replays:.1f} s ({len(trace_ids)} were timed)")
+        scale = arguments.runs / len(trace_ids)
+        replays, cpu = (time.monotonic() - began) * scale, (cpu_seconds() - cpu) * scale
+        print(f"lumen replay, {arguments.runs:,} times: {replays:.1f} s, {cpu:.1f} s of CPU ({len(trace_ids)} timed)")
         seconds, *memory = try_all(few, arguments.runs)
         print(f"The trial takes {seconds / replays:.2f} of the replays' time.")
         growth = 1.0

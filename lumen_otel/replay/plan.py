@@ -56,6 +56,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     named_trace_dir: str | None = None  # likewise
     is_whole_program: bool = True  # False inside `with replaying()`
     continued_runs: frozenset[str] = frozenset()  # of the same process, which other resumes have taken on
+    is_alone: bool = False  # the other runs of its process are not loaded
     owns_every_run: bool = False  # a test must repeat all the runs in its recording
 
     @property

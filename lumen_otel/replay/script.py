@@ -51,6 +51,8 @@ class Script:
             self.generations = generations(self.source, self.run, with_ancestors=plan.mode == "resume")
             self.generations = [generation.on_steady_clock() for generation in self.generations]
             self.run = self.generations[0].run
+            if plan.is_alone:
+                self.generations[0].origin.siblings.clear()
             runs = [run for generation in self.generations for run in generation.runs]
             self.exchanges = self.source.exchanges(*runs)
         except (ValueError, OSError) as error:

@@ -7,6 +7,7 @@ import gc
 import inspect
 import os
 import pickle
+import re
 import sys
 import threading
 import traceback
@@ -27,7 +28,7 @@ from lumen_otel.replay.install import join_replay
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.serve.values import rebuild
-from lumen_otel.trials.worker import Line, described, load
+from lumen_otel.trials.worker import Line, Loaded, described, load
 
 _IMPORTED = "imported"  # a file in which a child names the modules that it had to import
 
@@ -49,11 +50,10 @@ def main() -> None:
         target = load(next(questions))
         needs_arguments = _is_a_graph(target) or bool(_required(inspect.signature(target)))
     except BaseException as error:
-        line.answer((described(error), False, False))
+        line.answer(Loaded(problem=described(error), has_acted=_has_acted()))
         return
-    shared = SharedState(os.environ[PLAN_VARIABLE])
-    has_acted = any(map(shared.notices, ("trial", "ran", "diverged"))) or bool(shared.claimed())
-    line.answer((None, needs_arguments, hasattr(os, "fork") and _Holdings.now() == before and not has_acted))
+    can_fork = hasattr(os, "fork") and _Holdings.now() == before and not _has_acted()
+    line.answer(Loaded(needs_arguments=needs_arguments, can_fork=can_fork))
     for variables in questions:
         gc.freeze()  # or each child's collector would copy all of its parent's memory
         sys.stdout.flush()
@@ -63,6 +63,11 @@ def main() -> None:
         status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
         _import_ahead(Path(variables[PLAN_VARIABLE]) / _IMPORTED)
         line.answer((status, _Holdings.now() == before))
+
+
+def _has_acted() -> bool:
+    shared = SharedState(os.environ[PLAN_VARIABLE])
+    return any(map(shared.notices, ("trial", "ran", "diverged"))) or bool(shared.claimed())
 
 
 def _fork() -> int:
@@ -182,9 +187,7 @@ def _apply(function: Callable[..., Any], recorded: dict[str, Any]) -> Any:
     # A credential was never stored, so the function's own default stands in for it.
     arguments = {name: value for name, value in recorded.items() if not (type(value) is str and value == HIDDEN)}
     if len(required) == 1 and arguments and parameters.keys().isdisjoint(recorded):  # renamed, or a graph's state
-        (first, *others), only = arguments.values(), parameters[required[0]]
-        is_state = others or only.name == "state" or "dict" in str(only.annotation).lower() or "messages" in arguments
-        return function(arguments if (is_state and type(first) is not dict) or others else first)
+        return function(_as_one_argument(arguments, parameters[required[0]]))
     positional = []
     has_rest = any(one.kind is one.VAR_POSITIONAL and one.name in arguments for one in parameters.values())
     for one in parameters.values():
@@ -197,6 +200,12 @@ def _apply(function: Callable[..., Any], recorded: dict[str, Any]) -> Any:
     except TypeError as error:
         raise UncallableError(f"The recorded arguments, {', '.join(recorded)}, do not fit it: {error}") from None
     return function(*positional, **arguments)
+
+
+def _as_one_argument(arguments: dict[str, Any], parameter: inspect.Parameter) -> Any:
+    first, *others = arguments.values()
+    takes_a_state = parameter.name == "state" or re.search("(?i)dict|state", str(parameter.annotation))
+    return arguments if others or (takes_a_state and type(first) is not dict) else first
 
 
 if __name__ == "__main__":

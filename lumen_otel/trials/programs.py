@@ -30,6 +30,7 @@ from lumen_otel.trials.arguments import PLACEHOLDER, with_arguments
 from lumen_otel.trials.loading import LoadedRun
 from lumen_otel.trials.processes import Processes, Worker, WorkerError, shell_status, tail_of
 from lumen_otel.trials.way import Job, TrialError
+from lumen_otel.trials.worker import Loaded
 
 _CALLING = "lumen_otel.trials.calling"
 _MOST_LENDERS = 200  # of the other runs, whose recordings may answer a read-only tool
@@ -66,7 +67,9 @@ class _Program:
     def close(self) -> None:
         self._processes.close()
 
-    def _script(self, job: Job, source: Source | None = None, *, may_spend: bool = True) -> Script:
+    def _script(
+        self, job: Job, source: Source | None = None, *, may_spend: bool = True, is_alone: bool = False
+    ) -> Script:
         """Raises ReplayError, with why the run cannot be tried."""
         trial, setting = job.trial, self._setting
         options = TrialOptions(
@@ -85,6 +88,7 @@ class _Program:
             ignore=(*setting.settings.replay_ignore, *setting.ignore),
             allow=(*setting.settings.replay_allow, *setting.allow),
             command=shell.join(trial.command) or "CMD",
+            is_alone=is_alone,
             hands_over=trial.call is None,
             is_whole_program=trial.call is None,
         )
@@ -171,15 +175,15 @@ class Function(_Program):
         self._name = name
         self._own = threading.local()
         self._workers = ExitStack()
-        self._needs_arguments: bool | None = None  # known once it has been imported
+        self._needs_arguments: bool = False  # known once it has been imported
         self._can_fork = True
 
     def attempt(self, job: Job) -> Attempt:
         # An implicit run goes on in others, and around them.
-        is_alone = isinstance(job.source, LoadedRun) and job.run.lead.kind != "process"
+        is_whole = isinstance(job.source, LoadedRun) and job.run.lead.kind != "process"
         try:
             worker = self._worker(job)
-            source = job.source if worker and is_alone else None
+            source = job.source if worker and is_whole else None
             script = self._script(job, source)
         except ReplayError as error:
             return job.ended("skipped", str(error))
@@ -210,25 +214,34 @@ class Function(_Program):
         return _Ending(shell_status(status))
 
     def _worker(self, job: Job) -> Worker | None:
+        """This thread's. None if each run needs a process of its own."""
+        worker: Worker | None = getattr(self._own, "worker", None)
+        if worker is None and self._can_fork:
+            worker, loaded = self._importing(job, is_alone=True)
+            if loaded.problem is not None and loaded.has_acted:  # the answer may be in another run of that process
+                worker, loaded = self._importing(job, is_alone=False)
+            if loaded.problem is not None:
+                raise TrialError(f"--call {self._name} cannot be loaded: {loaded.problem}")
+            self._needs_arguments = loaded.needs_arguments
+            self._can_fork &= loaded.can_fork
+        if worker is not None and not self._can_fork:
+            worker.close()
+            worker = None
+        self._own.worker = worker
+        return worker
+
+    def _importing(self, job: Job, *, is_alone: bool) -> tuple[Worker, Loaded]:
         """The import is a re-run of its own that may spend nothing, since a module can act as it loads."""
-        if self._can_fork and getattr(self._own, "worker", None) is None:
-            script = self._script(job, may_spend=False)
-            _, environment, _ = self._workers.enter_context(staged(script, self._setting.environment()))
-            for variable in (ID_VARIABLE, NAME_VARIABLE):  # or it would begin a run in order to fork
-                environment.pop(variable, None)
-            worker = self._own.worker = Worker(self._processes, _CALLING, environment)
-            self._workers.callback(worker.close)
-            try:
-                problem, self._needs_arguments, can_fork = worker.ask(self._name)
-            except WorkerError as error:
-                problem = f"its import {error}"
-            if problem is not None:
-                raise TrialError(f"--call {self._name} cannot be loaded: {problem}")
-            self._can_fork &= can_fork
-        if not self._can_fork and getattr(self._own, "worker", None) is not None:
-            self._own.worker.close()
-            self._own.worker = None
-        return getattr(self._own, "worker", None)
+        script = self._script(job, job.source if is_alone else None, may_spend=False, is_alone=is_alone)
+        _, environment, _ = self._workers.enter_context(staged(script, self._setting.environment()))
+        for variable in (ID_VARIABLE, NAME_VARIABLE):  # or it would begin a run in order to fork
+            environment.pop(variable, None)
+        worker = Worker(self._processes, _CALLING, environment)
+        self._workers.callback(worker.close)
+        try:
+            return worker, worker.ask(self._name)
+        except WorkerError as error:
+            return worker, Loaded(problem=f"its import {error}")
 
 
 def _attempt(job: Job, script: Script, shared: SharedState, ending: _Ending) -> Attempt:

@@ -8,7 +8,16 @@ import sys
 from collections.abc import Iterator
 from functools import reduce
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Loaded(NamedTuple):
+    """How the import of the function to call went."""
+
+    problem: str | None = None
+    has_acted: bool = False  # it made a call or wrote a file, which each re-run must then do for itself
+    needs_arguments: bool = False
+    can_fork: bool = False
 
 
 class Line:
