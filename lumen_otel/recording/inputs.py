@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
+from typing import ClassVar
+from weakref import ref
 
 from opentelemetry.context import Context
 
 from lumen_otel.core.faults import contained
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.redaction.environment import EnvironmentSecrets
-from lumen_otel.core.redaction.masker import shortened, spelled_arguments
+from lumen_otel.core.redaction.masker import Masker, shortened, spelled_arguments
 from lumen_otel.core.system.clock import clock_of, now_ns
 from lumen_otel.recording.ids import PrivateIds
 from lumen_otel.recording.io_log import Place
@@ -22,6 +24,8 @@ from lumen_otel.storage.journal.writer import SentWithContent
 
 _RECORDING = "recording a run's input"
 _ids = PrivateIds()
+
+_Masked = tuple[str, dict[str, bytes], str | None]  # a name, the fields and a preview
 
 
 def keeps_inputs(place: Place) -> bool:
@@ -102,13 +106,12 @@ class Input:
         details = {names.IO_TARGET: target, **self._details}
         if shift_ns := clock_of(int(trace_id, 16)).shift_ns:
             details[names.CLOCK_SHIFT] = shift_ns
-        time_ns, name = self._time_ns + shift_ns, stored_name(masker, self._name)
+        time_ns = self._time_ns + shift_ns
         sent = sent_to(
             Attachment(self._api), span_id, 1, time_ns, self._history_field and masker.name(self._history_field)
         )
         history = list(map(EnvironmentSecrets.now().hide, masker.history(self._history))) if self._history else ()
-        fields = stored_fields(masker, self._fields)
-        preview = self._preview and shortened(self._preview(_with_last_item(fields, sent.history_field, history)))
+        name, fields, preview = self._masked(masker, sent.history_field, history)
         records: list[Record | SentWithContent] = [
             Start(trace_id, span_id, place.parent_id, "input", name, time_ns, target, {}, place.labels, preview),
             Note(trace_id, span_id, details),
@@ -117,6 +120,11 @@ class Input:
         ]
         place.destination.write(records)
         self._place, self._fields, self._history = place, {}, []
+
+    def _masked(self, masker: Masker, history_field: str | None, history: Sequence[bytes]) -> _Masked:
+        fields = stored_fields(masker, self._fields)
+        preview = self._preview and shortened(self._preview(_with_last_item(fields, history_field, history)))
+        return stored_name(masker, self._name), fields, preview
 
     def amend(self, fields: Mapping[str, bytes]) -> None:
         """Replace its fields, once it is stored. Any response must then be given again."""
@@ -145,6 +153,19 @@ class Input:
 
     def abandon(self) -> None:
         """Nothing of it is left open when its process ends."""
+
+
+class RepeatedInput(Input):
+    """One that every run of the process has, such as its command. It is masked again only when the secrets change."""
+
+    __slots__ = ()
+    _latest: ClassVar[tuple[object, _Masked] | None] = None
+
+    def _masked(self, masker: Masker, history_field: str | None, history: Sequence[bytes]) -> _Masked:
+        key = (ref(masker), masker.secrets_added, EnvironmentSecrets.now(), self._name, {**self._fields})
+        if (latest := RepeatedInput._latest) is None or latest[0] != key:
+            latest = RepeatedInput._latest = (key, super()._masked(masker, history_field, history))
+        return latest[1]
 
 
 def _with_last_item(fields: dict[str, bytes], name: str | None, history: Sequence[bytes]) -> dict[str, bytes]:

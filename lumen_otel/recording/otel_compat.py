@@ -10,7 +10,7 @@ import sys
 import threading
 from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from importlib import import_module
 from types import FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -530,10 +530,15 @@ def _sample_makers(cleanup: ExitStack) -> dict[str, Callable[[], Any]]:
     }
 
 
-def context_reader() -> Callable[[], otel_context.Context]:
-    """`get_current`, without the two calls in Python that it takes."""
+def _context_accessors() -> tuple[Callable[[], otel_context.Context], Callable[[otel_context.Context], Token[Any]]]:
+    """`get_current` and `attach`, without the two calls in Python that each takes."""
     variable = getattr(getattr(otel_context, "_RUNTIME_CONTEXT", None), "_current_context", None)
-    return variable.get if isinstance(variable, ContextVar) else otel_context.get_current
+    if isinstance(variable, ContextVar):
+        return variable.get, variable.set
+    return otel_context.get_current, otel_context.attach
+
+
+get_context, attach_context = _context_accessors()
 
 
 def is_suppressed(context: otel_context.Context) -> bool:

@@ -17,6 +17,7 @@ from lumen_otel.core.system.clock import now_ns
 from lumen_otel.core.system.event_loops import place_here
 from lumen_otel.recording.implicit_run import MAX_IDLE_SECONDS
 from lumen_otel.recording.open_span import OpenSpan, Outcome, message_of, restore, status_after
+from lumen_otel.recording.otel_compat import attach_context, get_context
 
 if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
@@ -65,11 +66,11 @@ class Unit:
 
     def context(self) -> Context:
         """The current one, for work on this unit."""
-        return Context({**otel_context.get_current(), UNIT_KEY: self})
+        return Context({**get_context(), UNIT_KEY: self})
 
     def __enter__(self: _Self) -> _Self:
         """For a unit that is all in one block."""
-        self._token: Token[Context] = otel_context.attach(self.context())
+        self._token: Token[Context] = attach_context(self.context())
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:

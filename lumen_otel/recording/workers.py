@@ -10,6 +10,7 @@ from __future__ import annotations
 import time
 from contextlib import suppress
 from typing import NamedTuple, cast
+from weakref import ref
 
 from opentelemetry import context as otel_context
 from opentelemetry.context import Context
@@ -44,6 +45,16 @@ class _Job(NamedTuple):
     worker: Place
     inherited: Context  # what the worker had before its first job
     has_sender: bool
+    sender: ref[Context] | None  # weak, or workers that pass jobs to each other would keep every earlier one
+
+
+def changes_job(sender: Context | None) -> bool:
+    """False where `take_job` would change nothing. Much quicker than finding out whether the caller is a worker."""
+    if not (current := otel_context.get_current()):
+        return False
+    job = _own_job(current)
+    is_from_the_same = job is not None and job.sender is (None if sender is None else ref(sender))
+    return not is_from_the_same and not _was_opened_here(current)
 
 
 def take_job(sender: Context | None) -> None:
@@ -55,7 +66,8 @@ def take_job(sender: Context | None) -> None:
         return
     has_sender = sender is not None and bills_someone(sender)
     context = sender if sender is not None and has_sender and not _bill_alike(sender, inherited) else inherited
-    otel_context.attach(Context({**context, _JOB_KEY: _Job(place_here(), inherited, has_sender)}))
+    taken = _Job(place_here(), inherited, has_sender, None if sender is None else ref(sender))
+    otel_context.attach(Context({**context, _JOB_KEY: taken}))
 
 
 def without_ended_blocks(context: Context, user: str | None = None) -> Context:

@@ -37,6 +37,8 @@ class Masker:
     def __init__(self, presets: Collection[str], patterns: Mapping[str, str], key: Callable[[], bytes]) -> None:
         self._redactor = Redactor(presets, patterns, key)
         self._cache = MaskCache()
+        self._latest_secret = ""
+        self.secrets_added = 0  # when it rises, what was masked before may be masked differently
         # For each masked identity, what a budget knows it by on every machine. No recording holds these.
         self.name_digests: LRU[str, str] = LRU(10_000)
         # As `text`, for the few that come up again and again.
@@ -44,6 +46,9 @@ class Masker:
 
     def add_secret(self, secret: str) -> None:
         self._redactor.add_secret(secret)
+        if secret != self._latest_secret:  # each model call adds its key
+            self._latest_secret = secret
+            self.secrets_added += 1
 
     def text(self, text: str) -> str:
         masked = self._redactor.mask_text(text)

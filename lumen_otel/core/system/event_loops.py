@@ -30,7 +30,9 @@ def is_cancellation(error: BaseException | None) -> bool:
 
 def current_task() -> object:
     """None outside any task."""
-    return _trio_task() or (None if asyncio._get_running_loop() is None else asyncio.current_task())
+    if "trio" in sys.modules and (task := _trio_task()) is not None:
+        return task
+    return None if asyncio._get_running_loop() is None else asyncio.current_task()
 
 
 def place_here() -> Place:

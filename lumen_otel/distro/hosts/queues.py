@@ -17,14 +17,14 @@ from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.distro.hosts.child_processes import Parent, parent_here
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import current
-from lumen_otel.recording.otel_compat import context_reader
-from lumen_otel.recording.workers import bills_someone, take_job
+from lumen_otel.recording.otel_compat import get_context
+from lumen_otel.recording.workers import bills_someone, changes_job, take_job
 
 _SENDERS = "_lumen_senders"  # an attribute of a queue
 _MOST_ITEMS = 100_000
 _PASSING_ON = ("lumen_otel.", "asyncio.", "queue", "multiprocessing.queues", "wrapt.")
+_ALWAYS_BETWEEN = frozenset({__name__, Patches.__module__, "queue", "asyncio.queues"})  # the quickest to pass over
 
-_get_context = context_reader()
 _arrived: ContextVar[Parent | None] = ContextVar("lumen-job's-sender", default=None)
 
 
@@ -55,7 +55,7 @@ def follow_queues(common: Patches) -> None:
 
 
 def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
-    context, senders = _get_context(), vars(queue).get(_SENDERS)
+    context, senders = get_context(), vars(queue).get(_SENDERS)
     if not args or (senders is None and not (context and bills_someone(context) and _programs_call())):
         return wrapped(*args, **kwargs)
     if senders is None:
@@ -84,7 +84,8 @@ def _get(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any
             sender = None
         if not waiting:
             senders.pop(id(item), None)
-        _hand_to_worker(lambda: sender)
+        if changes_job(sender):
+            _hand_to_worker(lambda: sender)
     return item
 
 
@@ -105,7 +106,7 @@ def _arrive(item: object, sender: Parent) -> object:
 
 def _send(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
     is_plain = type(queue).__module__ == "multiprocessing.queues"  # a subclass may look at its items
-    is_a_job = args and is_plain and bills_someone(_get_context()) and _programs_call()
+    is_a_job = args and is_plain and bills_someone(get_context()) and _programs_call()
     if is_a_job and (sender := parent_here(shares_implicit_run=True)):
         return wrapped(_Addressed(args[0], sender), *args[1:], **kwargs)
     return wrapped(*args, **kwargs)
@@ -121,7 +122,7 @@ def _receive(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) ->
 
 
 def _hand_to_worker(sender: Callable[[], Context | None]) -> None:
-    if _get_context() and (frame := _programs_call()) is not None:
+    if get_context() and (frame := _programs_call()) is not None:
         with contained("following a job to its worker"):
             from lumen_otel.recording.worker_loops import takes_jobs
 
@@ -132,8 +133,11 @@ def _hand_to_worker(sender: Callable[[], Context | None]) -> None:
 def _programs_call() -> FrameType | None:
     """The frame that uses the queue, unless it is a library's."""
     frame: FrameType | None = sys._getframe(2)
-    while frame is not None and not is_programs_own(frame.f_globals):
-        if not str(frame.f_globals.get("__name__")).startswith(_PASSING_ON):
-            return None
+    while frame is not None:
+        if (module := str(frame.f_globals.get("__name__"))) not in _ALWAYS_BETWEEN:
+            if is_programs_own(frame.f_globals):
+                return frame
+            if not module.startswith(_PASSING_ON):
+                return None
         frame = frame.f_back
-    return frame
+    return None

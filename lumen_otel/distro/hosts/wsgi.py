@@ -7,11 +7,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from opentelemetry import context as otel_context
-
 from lumen_otel.distro.hosts.served_request import Body, Route, ServedRequest, header_list, route_of
 from lumen_otel.recording import current
 from lumen_otel.recording.io_log import IoLog
+from lumen_otel.recording.otel_compat import attach_context
 
 if TYPE_CHECKING:
     from lumen_otel.integrations.http.served_content import Head
@@ -32,7 +31,7 @@ def serve_wsgi(app: Callable[..., Any], environ: Environ, start_response: Callab
     if type(result) is list or type(result) is tuple:
         for chunk in result:
             request.response_body.add(chunk)
-    elif _is_a_file(result, environ):
+    elif "wsgi.file_wrapper" in environ and _is_a_file(result, environ["wsgi.file_wrapper"]):
         request.response_body.leave_out("it was a file")
     else:
         return (_SizedResponse if hasattr(result, "__len__") else _Response)(request, result)
@@ -41,9 +40,8 @@ def serve_wsgi(app: Callable[..., Any], environ: Environ, start_response: Callab
     return result
 
 
-def _is_a_file(result: object, environ: Environ) -> bool:
+def _is_a_file(result: object, wrapper: object) -> bool:
     """The server sends these in a way of its own, if it gets the very object. uWSGI's wrapper is the file itself."""
-    wrapper = environ.get("wsgi.file_wrapper")
     if isinstance(wrapper, type):
         return isinstance(result, wrapper)
     return wrapper is not None and hasattr(result, "read")
@@ -67,7 +65,7 @@ class _Request(ServedRequest):
 
     def within(self, function: Callable[..., Any], *args: Any) -> Any:
         """A generator may yield inside a `trace()` block, so each call goes on in the context that the last left."""
-        token = otel_context.attach(self._context)
+        token = attach_context(self._context)
         try:
             return function(*args)
         except BaseException as error:
@@ -170,9 +168,7 @@ class _Input:
         return self._stream.__exit__(*error)
 
     def __getattr__(self, name: str) -> Any:
-        """Frameworks ask whether a stream has these, so it has them only if the server's does."""
-        found = getattr(self._stream, name)
-        return partial(_OPTIONAL_METHODS[name], self, found) if name in _OPTIONAL_METHODS else found
+        return getattr(self._stream, name)
 
     def _read_into(self, method: Callable[..., Any], buffer: Any) -> Any:
         if count := method(buffer):
@@ -187,13 +183,11 @@ class _Input:
         self._position = self._stream.tell()
         return result
 
-
-_OPTIONAL_METHODS: dict[str, Callable[..., Any]] = {
-    "readinto": _Input._read_into,
-    "readinto1": _Input._read_into,
-    "read1": _Input._read_once,
-    "seek": _Input._seek,
-}
+    # Frameworks ask whether a stream has these, so it has them only if the server's does.
+    readinto = property(lambda self: partial(self._read_into, self._stream.readinto))
+    readinto1 = property(lambda self: partial(self._read_into, self._stream.readinto1))
+    read1 = property(lambda self: partial(self._read_once, self._stream.read1))
+    seek = property(lambda self: partial(self._seek, self._stream.seek))
 
 
 class _Response:
@@ -213,7 +207,9 @@ class _Response:
         request = self._request
         if request.ended_ns:
             raise StopIteration
-        chunk: bytes = request.within(self._next)
+        if self._iterator is None:
+            self._iterator = request.within(iter, self._result)
+        chunk: bytes = request.within(next, self._iterator, _END)
         if chunk is _END:
             request.answered()
             if not hasattr(self._result, "close"):
@@ -221,11 +217,6 @@ class _Response:
             raise StopIteration
         request.response_body.add(chunk)
         return chunk
-
-    def _next(self) -> Any:
-        if self._iterator is None:
-            self._iterator = iter(self._result)
-        return next(self._iterator, _END)
 
     def close(self) -> None:
         request, close = self._request, getattr(self._result, "close", None)

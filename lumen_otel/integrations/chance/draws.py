@@ -31,7 +31,7 @@ from lumen_otel.recording.callers import frames, module_of
 from lumen_otel.recording.chance import generators, shown
 from lumen_otel.recording.chance.lanes import HOT_LOOP_ENDS, MAIN_LANE, Draw, Family, HotLoop, Lane, Scope, current_lane
 from lumen_otel.recording.chance.log import ChanceLog, before_write, log_of
-from lumen_otel.recording.otel_compat import context_reader
+from lumen_otel.recording.otel_compat import get_context
 from lumen_otel.recording.outside import is_admitted
 from lumen_otel.recording.recorder import WITHIN_KEY
 from lumen_otel.recording.steps.io_call import io_recorder
@@ -45,7 +45,7 @@ _TEMPORARY_NAME = re.compile(r"[a-z0-9_]{8}")
 _shared: random.Random = vars(random)["_inst"]
 _real_random, _real_getrandbits = _random.Random.random, _random.Random.getrandbits
 _real_randbelow: Callable[[random.Random, int], int] = vars(random.Random)["_randbelow"]
-_get_context, _get_lane = context_reader(), current_lane.get
+_get_lane = current_lane.get
 _wanted_path: ContextVar[str | None] = ContextVar("lumen_wanted_path", default=None)
 
 
@@ -107,7 +107,7 @@ class _Drawing(NamedTuple):
 
 def _drawing(family: Family, caller: str | None, source: str, generator: Any = None) -> _Drawing | None:
     """Where no draw counts, or too many have come, later ones take a short cut."""
-    context = _get_context()
+    context = get_context()
     if caller is None or (recorder := io_recorder(context)) is None:
         if generator is not None:
             generators.drawn_from(generator, None)
@@ -137,7 +137,7 @@ def _drawing(family: Family, caller: str | None, source: str, generator: Any = N
 
 
 def _mute(family: Family) -> None:
-    _get_lane().muted[family] = _get_context()
+    _get_lane().muted[family] = get_context()
 
 
 def _hot_loop(log: ChanceLog, scope: Scope, lane: Lane, generator: random.Random) -> HotLoop:
@@ -163,14 +163,14 @@ def _drop_the_loop(scope: Scope, stream: Stream) -> None:
 @wraps(_real_random)
 def _draw_float(self: random.Random, /) -> float:
     loop = _get_lane().shortcut
-    if loop.generator is self and loop.context is _get_context():
+    if loop.generator is self and loop.context is get_context():
         value = _real_random(self)
         loop.count += 1
         if loop.recorded:
             value = loop.recorded.get(loop.count, value)
         loop.latest.append(value)
         return value
-    if _get_lane().muted.get("floats") is _get_context() or type(self) is not random.Random:
+    if _get_lane().muted.get("floats") is get_context() or type(self) is not random.Random:
         return _real_random(self)
     generators.meet(self)
     value = _real_random(self)
@@ -194,7 +194,7 @@ def _float_drawn(generator: random.Random, value: float, frame: FrameType) -> fl
 
 
 def _draw_below(self: random.Random, n: int) -> int:
-    if _get_lane().muted.get("integers") is _get_context() or type(self) is not random.Random:
+    if _get_lane().muted.get("integers") is get_context() or type(self) is not random.Random:
         return _real_randbelow(self, n)
     generators.meet(self)
     value = _real_randbelow(self, n)
@@ -205,7 +205,7 @@ def _draw_below(self: random.Random, n: int) -> int:
 
 @wraps(_real_getrandbits)
 def _draw_bits(self: random.Random, k: int, /) -> int:
-    if _get_lane().muted.get("integers") is _get_context() or type(self) is not random.Random:
+    if _get_lane().muted.get("integers") is get_context() or type(self) is not random.Random:
         return _real_getrandbits(self, k)
     generators.meet(self)
     value = _real_getrandbits(self, k)
@@ -302,7 +302,7 @@ def _uuid_maker(make: FunctionType, args: Any, kwargs: Any) -> Callable[..., uui
 def _draw_uuid(make: FunctionType, /, *args: Any, **kwargs: Any) -> uuid.UUID:
     made: uuid.UUID = make(*args, **kwargs)
     with contained(_DRAWING):
-        if _get_lane().muted.get("ids") is not _get_context():
+        if _get_lane().muted.get("ids") is not get_context():
             caller = caller_of(sys._getframe(1))
             if (drawing := _drawing("ids", caller, make.__name__)) is not None:
                 with suppress(ValueError):

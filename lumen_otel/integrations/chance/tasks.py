@@ -8,13 +8,12 @@ from contextvars import Context
 from functools import partial
 from typing import Any
 
-from opentelemetry import context as otel_context
-
 from lumen_otel.core.faults import contained
 from lumen_otel.integrations.foreign import is_a
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording.chance.lanes import Lane, current_lane
 from lumen_otel.recording.chance.log import log_of
+from lumen_otel.recording.otel_compat import get_context
 from lumen_otel.recording.steps.io_call import io_recorder
 
 
@@ -33,7 +32,7 @@ def follow_lanes(patches: Patches) -> None:
 def _new_lane(work: Any) -> Lane:
     """They are numbered by what they run, so a library's tasks leave the program's numbers alone."""
     with contained("following a task"):
-        context = otel_context.get_current()
+        context = get_context()
         if (recorder := io_recorder(context)) is not None:
             log = log_of(recorder)
             name = getattr(work.func if type(work) is partial else work, "__name__", "")
@@ -52,7 +51,11 @@ def _in_lane(lane: Lane, function: Callable[..., Any], /, *args: Any, **kwargs: 
 def _create_task(wrapped: Callable[..., Any], loop: Any, args: Any, kwargs: Any) -> Any:
     if not args or not loop.is_running():  # the task of `asyncio.run` is its caller going on
         return wrapped(*args, **kwargs)
-    return _in_lane(_new_lane(args[0]), wrapped, *args, **kwargs)
+    token = current_lane.set(_new_lane(args[0]))
+    try:
+        return wrapped(*args, **kwargs)
+    finally:
+        current_lane.reset(token)
 
 
 def _start_soon(wrapped: Callable[..., Any], nursery: Any, args: Any, kwargs: Any) -> Any:

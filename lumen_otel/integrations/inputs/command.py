@@ -12,7 +12,7 @@ from lumen_otel.core.system.git_head import commit_of
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import io_log
-from lumen_otel.recording.inputs import Input, keeps_inputs
+from lumen_otel.recording.inputs import RepeatedInput, keeps_inputs
 from lumen_otel.recording.io_log import Place
 from lumen_otel.recording.program import Command, command
 
@@ -26,7 +26,7 @@ def keep_command(patches: Patches) -> None:
     def store(place: Place) -> None:
         if keeps_inputs(place) and (started.words or commit):
             fields.update(fields or _fields_of(started))
-            Input("input.command", "command", fields, details=details, preview=_preview).store_in(place)
+            RepeatedInput("input.command", "command", fields, details=details, preview=_preview).store_in(place)
 
     io_log.at_each_run.append(store)
     patches.on_undo.append(lambda: io_log.at_each_run.remove(store))

@@ -121,3 +121,19 @@ def test_any_words_come_back_from_the_shell_as_they_were():
     line = shell.join(["printf", r"%s\0", *words])
     assert line.isprintable()
     assert paste(line, ".").stdout.decode().split("\0")[:-1] == words
+
+
+def test_a_key_that_a_model_call_shows_to_be_one_is_masked_in_later_runs_commands(programs, lumen):
+    key = "q7Zp2Lm9Xc4Vb8Nr1Ts6"
+    source = """
+    import sys, lumen_otel
+    from lumen_otel.recording import current
+    for _ in range(2):
+        with lumen_otel.trace("job"):
+            lumen_otel.tool(lambda: None)()
+        current.recorder.destination.masker.add_secret(sys.argv[1])
+    """
+    programs.write(source, prelude="")
+    programs.lumen("run", "--", "python", "agent.py", key, PATH=PATH)
+    command = lumen.json("show", "last", "--input", "1")["content"]["request"]["command"]
+    assert command.startswith("python agent.py ") and key not in command
