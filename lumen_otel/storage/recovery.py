@@ -9,9 +9,10 @@ from pathlib import Path
 from lumen_otel.core.system.files import retry_if_busy
 from lumen_otel.storage.journal.outages import marked_beside
 from lumen_otel.storage.journal.records import FORMAT, SPAN_RECORDS, Header, NewerFormatError, frame, read_frames
-from lumen_otel.storage.journal.segments import read_segment, seal
+from lumen_otel.storage.journal.segments import lift_tombstones, read_segment, seal
+from lumen_otel.storage.journal.tombstones import sole_deleter
 from lumen_otel.storage.layout import OPEN, Layout, writer_of
-from lumen_otel.storage.trace_files import TraceFile
+from lumen_otel.storage.trace_files import LARGE_SEGMENT_BYTES, TraceFile
 
 
 def may_write(layout: Layout) -> bool:
@@ -67,7 +68,12 @@ def settle(layout: Layout, segment: str) -> bool:
                 return False
             for trace_id in files.keys() - layout.deleted_runs():
                 files[trace_id].write()
-            seal(layout, segment)
-            retry_if_busy(layout.writer_lock(writer_of(segment)).unlink, missing_ok=True)
-            return True
+            if not (is_large := layout.segment_file(segment, OPEN).stat().st_size > LARGE_SEGMENT_BYTES):
+                seal(layout, segment)
+        if is_large:  # programs that record need the directory's lock, so only deletions are kept waiting
+            with sole_deleter(layout, timeout=0):
+                seal(layout, segment)
+            lift_tombstones(layout)
+        retry_if_busy(layout.writer_lock(writer_of(segment)).unlink, missing_ok=True)
+        return True
     return False

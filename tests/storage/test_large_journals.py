@@ -10,14 +10,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lumen_otel.sources.directory.source import TraceDirectory
-from lumen_otel.storage import sizes
+from lumen_otel.storage import recovery, sizes
 from lumen_otel.storage.deletion.delete import remove_runs
 from lumen_otel.storage.journal import exchanges, segments, writer
 from lumen_otel.storage.journal.records import Blob, End, Record, cut_between_frames, frame, read_frames
 from lumen_otel.storage.journal.tail import JournalFollower
 from lumen_otel.storage.layout import Layout
 from lumen_otel.storage.sizes import JournalSize
-from tests.support.journals import Writer
+from tests.support.journals import Writer, read_back
 
 RUN = "ab" * 16
 
@@ -44,6 +44,30 @@ def test_requests_that_continue_no_conversation_do_not_make_segments_larger(tmp_
         process.step(RUN, [b"system", b"example", b"its answer", rng.randbytes(2000), rng.randbytes(100)])
     assert max(path.stat().st_size for path in tmp_path.rglob("*.open")) < 105_000
     process.die()
+
+
+def test_programs_can_write_trace_files_while_a_dead_writers_large_segment_is_sealed(tmp_path, monkeypatch):
+    def seal_beside_a_program(layout, segment):
+        with layout.exclusive():
+            segments.seal(layout, segment)
+
+    monkeypatch.setattr(recovery, "LARGE_SEGMENT_BYTES", 10)
+    monkeypatch.setattr(recovery, "seal", seal_beside_a_program)
+    Writer(tmp_path).step(RUN, [b"hello"]).die()
+    recovery.settle_dead_writers(Layout(tmp_path))
+    assert [*Layout(tmp_path).segments().values()] == [".sealed"]
+    assert [*read_back(tmp_path)[0]] == [RUN]
+
+
+def test_a_large_segment_gives_a_run_the_messages_that_another_sent_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(exchanges, "_MOST_UNASKED_BYTES", 0)
+    sent = {f"{number:032x}": [b"system", b"part %d" % (number // 2), b"own %d" % number] for number in range(1, 7)}
+    process = Writer(tmp_path)
+    for run, history in sent.items():
+        process.step(run, history)
+    process.exit()
+    stored = {run: [*content.values()] for run, (_, content) in read_back(tmp_path)[0].items()}
+    assert {run: request[1] for run, [[(request, _)]] in stored.items()} == sent
 
 
 def test_a_large_segment_is_written_followed_sealed_read_and_rewritten_in_little_memory(tmp_path, monkeypatch):

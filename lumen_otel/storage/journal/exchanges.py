@@ -11,7 +11,7 @@ from lumen_otel.storage.journal.records import Blob, End, Header, History, Recei
 from lumen_otel.storage.journal.segments import read_segment
 from lumen_otel.storage.layout import Layout
 
-_MOST_UNASKED_BYTES = 32 * 1024 * 1024  # a larger segment is read twice, so as to keep only the messages asked for
+_MOST_UNASKED_BYTES = 32 * 1024 * 1024  # past this, a message is kept only if the request that it came with is wanted
 
 
 class Pool:
@@ -108,24 +108,31 @@ def read_exchanges(
             on_problem(f"journal segment {segment} is missing, so some content cannot be read")
             continue
         pool, requests, room = Pool(), [], _MOST_UNASKED_BYTES
+        latest: dict[int, bytes] = {}  # a request's new messages stand just before it
         for record in read_segment(layout, segment, [Blob, History, Sent, Received], on_problem):
             if isinstance(record, Blob):
-                if (room := room - len(record.data)) >= 0:
-                    pool.blobs[record.id] = record.data
+                room -= len(record.data)
+                (pool.blobs if room >= 0 else latest)[record.id] = record.data
             elif isinstance(record, History):
                 base = record.base
                 for node, blob in enumerate(record.blobs, record.first):
                     pool.lists[node] = (base, blob)
                     base = node
-            elif isinstance(record, Sent) and record.span_id in span_ids:
-                found.setdefault(record.span_id, {})[record.attempt] = Exchange(record, None, pool)
-                requests.append(record)
+            elif isinstance(record, Sent):
+                if record.span_id in span_ids:
+                    found.setdefault(record.span_id, {})[record.attempt] = Exchange(record, None, pool)
+                    requests.append(record)
+                    pool.blobs.update(latest)
+                latest.clear()
             elif isinstance(record, Received) and (exchange := found.get(record.span_id, {}).get(record.attempt)):
                 exchange.received = record
         if room < 0 and (lacking := pool.blobs_of(requests) - pool.blobs.keys()):
             for record in read_segment(layout, segment, [Blob], lambda problem: None):
                 if isinstance(record, Blob) and record.id in lacking:
                     pool.blobs[record.id] = record.data
+                    lacking.remove(record.id)
+                    if not lacking:
+                        break
     return {span_id: list(attempts.values()) for span_id, attempts in found.items()}
 
 
