@@ -34,6 +34,7 @@ def main():
     parser.add_argument("--show", type=int, default=0, help="print this many of the forms that are missed most")
     arguments = parser.parse_args()
     masked = measure("The corpus", [*forms_in("forms.txt"), *vendors_forms()], arguments)
+    measure("Rare", [*forms_in("rare.txt")], arguments)
     # Never tune the rules on these. Move a form to forms.txt to work on it, and write a new one in its place.
     measure("Held out", [*forms_in("held_out.txt")], arguments)
     if masked < GOAL:

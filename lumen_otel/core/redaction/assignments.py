@@ -8,8 +8,8 @@ from functools import cache
 from typing import NamedTuple
 
 from lumen_otel.core.redaction import values
-from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, secrecy_of
-from lumen_otel.core.redaction.nearby import secrets_near
+from lumen_otel.core.redaction.names import ENDINGS_IN_CAPITALS, LONGEST_NAME, Secrecy, is_vague, secrecy_of
+from lumen_otel.core.redaction.nearby import secrets_in_a_column, secrets_near
 from lumen_otel.core.redaction.placeholders import SECRET, Span
 from lumen_otel.core.redaction.syntax import MARGIN, NEXT_LINE, QUOTE
 from lumen_otel.core.redaction.values import JUDGED_CHARS, SCHEME
@@ -23,6 +23,13 @@ _CUES = (
     re.compile(r"uth(?<=auth)(?!or(?!ization)|entic)"),
     re.compile(r"lt(?<=salt)"),
 )
+# It looks back from the sign, which is rare in prose.
+_CUE_IN_CAPITALS = "=(?<=[A-Z]=)(?:" + "|".join(f"(?<=_{ending}=)" for ending in ENDINGS_IN_CAPITALS) + ")"
+# After these words, a plain `key` or `token` is no credential.
+_OTHER_SUBJECT = (
+    r"(?i)(?<![\w/.-])(?:(?:idempotency|page|pagination|continuation) \w+"
+    r"|(?:cache|gpg:|<li) .*key|(?:public|under) key)$"
+)
 
 _GAP = r"[ \t]{0,60}"
 _SPACE = rf"(?:{NEXT_LINE}|{_GAP})"
@@ -34,9 +41,10 @@ _BEFORE_QUOTE = rf"(?:(?:\({NEXT_LINE})?{_WRAPPER}(?:[bruLN@]|rb|br)?(?={QUOTE})
 # What may stand between a name and its value. After the first three, nothing but its value can follow.
 _FORMS = {
     "sibling": (  # Kubernetes, .NET, plists and Terraform
-        rf"(?:{QUOTE}|</\w+>)?(?:,|(?::| =)? ?\{{)?{_SPACE}"
+        rf"(?:{QUOTE}(?: serializeAs=\S{{1,24}}>)?|</\w+>)?(?:,|(?::| =)? ?\{{)?{_SPACE}"
         rf"(?:(?:{QUOTE})?(?:type|description|sensitive)\b[^\n\v,{{}}]{{0,200}}(?:,{_SPACE}|{NEXT_LINE})){{0,3}}"
-        rf"(?:(?:{QUOTE})?(?:(?:Parameter)?[Vv]alue|default)(?:{QUOTE})?{_GAP}[:=]{_GAP}|<(?:value|string)>)"
+        rf"(?:(?:{QUOTE})?(?:(?:Parameter|android:)?[Vv]alue|default)(?:{QUOTE})?{_GAP}[:=]{_GAP}"
+        r"|<(?:value|string)>)"
     ),
     "element": rf"(?:{QUOTE})?(?: [\w:]+=[^<>\n]{{1,60}})?>(?:<!\[CDATA\[)?(?=[^\s<][^<\n\v]{{0,4096}}</)",
     "assigned": (
@@ -50,7 +58,7 @@ _FORMS = {
         rf"(?:{QUOTE}{_GAP},{_SPACE}(?:default ?= ?)?|\((?:{NEXT_LINE})?"
         rf"|{_CLOSED}{_GAP}(?:or|\|\||\?[?:]|[=!]==?){_GAP}){_BEFORE_QUOTE}(?={QUOTE})"
     ),
-    "spaced": rf"(?:{QUOTE}|\*\*)?(?:{_GAP}\|| is:?| to| -string)?[ \t]{{1,60}}(?!-[-a-z])",
+    "spaced": rf"(?:{QUOTE}|\*\*)?(?:{_GAP}\|| is:?| to| -string| \d:?)?[ \t]{{1,60}}(?!-[-a-z])",
 }
 _CERTAIN_FORMS = ("sibling", "element", "assigned", "default")
 
@@ -89,6 +97,8 @@ def find_assignments(
         at = 0
         while found := cue.search(lower, at):
             at = found.end()
+            if lower.startswith("word", at):
+                spans += [(*span, SECRET) for span in secrets_in_a_column(text, at + len("word"))]
             if not (rest := _rest_of_a_name().match(lower, at)):
                 continue
             name = _name_before(text, at := rest.end())
@@ -100,18 +110,41 @@ def find_assignments(
             named = _value_after(text, at, name, secrecy)
             if named and (is_secret or _is_secret)(text, named):
                 spans.append((named.start, at := named.end, SECRET))
-            elif secrecy > Secrecy.IF_RANDOM or name.endswith("s") or name.isupper():
+            elif _may_have_one_near(text, at, name, secrecy):
                 spans += [(*span, SECRET) for span in secrets_near(text, at - len(name), at, secrecy, in_json=in_json)]
+    for sign in re.finditer(_CUE_IN_CAPITALS, text) if "=" in text else ():
+        name = _name_before(text, sign.start())
+        named = _value_after(text, sign.start(), name, secrecy) if (secrecy := secrecy_of(name)) else None
+        if named and (is_secret or _is_secret)(text, named):
+            spans.append((named.start, named.end, SECRET))
+
+
+def _may_have_one_near(text: str, at: int, name: str, secrecy: Secrecy) -> bool:
+    if _is_a_parameter(text, at, name) or _has_another_subject(text, at, name):
+        return False
+    return secrecy > Secrecy.IF_RANDOM or name.endswith("s") or name.isupper()
+
+
+def _is_a_parameter(text: str, at: int, name: str) -> bool:
+    return text[at - len(name) - 1] in "?&" and text.startswith("=", at)
+
+
+def _has_another_subject(text: str, at: int, name: str) -> bool:
+    if not is_vague(name) or name.isupper() or text[at - len(name) - 1] != " ":
+        return False
+    clause = re.split(r"[\n\v,;]|\. ", text[max(0, at - 32) : at])[-1]
+    return re.search(_OTHER_SUBJECT, clause) is not None
 
 
 @cache
 def _rest_of_a_name() -> re.Pattern[str]:
     """Most prose and code is turned down here, since nothing like a value follows."""
     signs = r"""[\])]{0,2}[ \t]{0,60}(?:[:=|]|[!?]=|\?[?:]|<-)|[\\"'`>]|\*\*|</|%3d|\([\\"'`\n\v]|\[\d*\] ?="""
-    sibling = r",?[ \t]{0,9}[\r\n\v]{1,16}[^\n\v]{0,300}?(?:value|[a-z]: )"
-    word = r"""[ \t]{1,60}(?:(?:is:?|to|or|string =|as string =|-string) +)?(?:[\\"'`]|\w+="|\S{0,11}\d|\S{12})"""
+    sibling = r",?[ \t]{0,9}[\r\n\v]{1,16}[^\n\v]{0,300}?(?:value|[a-z]: )|, ?value\b"
+    word = r"""[ \t]{1,60}(?:(?:is:?|to|or|\d:?|string =|as string =|-string) +)?(?:[\\"'`]|\w+="|\S{0,11}\d|\S{12})"""
     further = r""" [^\n\v,.]{0,40}?(?:[=:] |["'])\S{8}"""
-    return re.compile(rf"[\w-]{{0,40}}(?![\w-])(?={signs}|{sibling}|{word}|{further})")
+    too_short = r"=[^\s&]{0,3}&[a-z_]{3,20}="  # of a query
+    return re.compile(rf"[\w-]{{0,40}}(?![\w-]|{too_short})(?={signs}|{sibling}|{word}|{further})")
 
 
 @cache
@@ -148,7 +181,7 @@ def _value_after(text: str, at: int, name: str, secrecy: Secrecy) -> Named | Non
     if found["quoted"]:
         return Named(name, secrecy, *found.span("quoted"), form, is_quoted=True)
     start, bare = found.start("bare"), found["bare"]
-    if re.search(r"(?i)auth$|cred", name) and (user := re.match(r"[a-z][\w.-]{0,30}[:/](?=[^/]{6})", bare)):
+    if re.search(r"(?i)auth$|cred", name) and (user := re.match(r"[a-z][a-z\d_.-]{0,30}[:/](?=[^/]{6})", bare)):
         start, bare = start + user.end(), bare[user.end() :]
     if secrecy is not Secrecy.ALWAYS and (bare.islower() or bare.istitle()) and not re.search(r"[\d!@#$%^&]", bare):
         return None  # most of the keys and tokens in source code
@@ -156,7 +189,7 @@ def _value_after(text: str, at: int, name: str, secrecy: Secrecy) -> Named | Non
     named = Named(name, secrecy, start, end, form, is_quoted=False)
     if _is_expression_or_word(text, named, between):
         return None
-    if end - start == JUDGED_CHARS and _is_secret(text, named):
+    if end - found.start("bare") == JUDGED_CHARS and _is_secret(text, named):
         rest = re.compile(rf"(?:(?![&;,]){_BARE})*").match(text, end)
         return named._replace(end=rest.end() if rest else end)
     return named
@@ -212,6 +245,13 @@ def _is_expression_or_word(text: str, named: Named, between: re.Match[str]) -> b
 
 def _is_secret(text: str, named: Named) -> bool:
     value, secrecy = text[named.start : named.end], named.secrecy
+    if is_vague(named.name) and (at := text.rfind(named.name, max(0, named.start - 200), named.start)) > 0:
+        if _has_another_subject(text, at + len(named.name), named.name):
+            return False
+        if _is_a_parameter(text, at + len(named.name), named.name) and re.fullmatch(values.UUID, value):
+            return True
+    if named.name == "PASS" and re.match(r"Test[A-Z_]|test_", value):
+        return False
     # This quote closes a string, as in input("Password: ").
     if named.is_quoted and re.match(r"[\s),;:\]}+.%]", value) and (" " in value or not values.looks_random(value)):
         return False

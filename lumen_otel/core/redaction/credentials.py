@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import binascii
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from lumen_otel.core.redaction import values
 from lumen_otel.core.redaction.placeholders import SECRET, Span
@@ -55,27 +55,42 @@ _PASSWORD_OPTIONS = {
     "http": r"s? (?:{}(?<= ))?-a [^\s:]+:",
     "ConvertTo-SecureString": " (?:-String )?",
     "ldap": r"\w+ (?:{}(?<= ))?-w ",
+    "mosquitto_": r"\w+ (?:{}(?<= ))?-P ",
+    "ipmitool": " (?:{}(?<= ))?-P ",
+    "cypher-shell": " (?:{}(?<= ))?-p ",
+    "twine": " (?:{}(?<= ))?-p ",
+    "7z": "a? (?:{}(?<= ))?-p",
+    "lftp": r" (?:{}(?<= ))?-u [^\s,]+,",
+    "openssl": " enc (?:{}(?<= ))?-k ",
+    "ssh-keygen": " (?:{}(?<= ))?-[NP] ",
+    "nuget": " (?:{}(?<= ))?-k ",
     "curl": rf" (?:{{}}(?<= ))?(?:-[a-zA-Z]*u|--user|--proxy-user)[ =]?(?:{QUOTE})?[^\s:]*:",
 }
 # These take a password or a key by position.
 _CALLEES = (
     *("auth", "auth=", "auth = ", "login", "credential", "credentials", "authentication", "getconnection", "mysqli"),
     *("mysqli_connect", " pdo", "fernet", "jwt.sign", "jwt.verify", "jwt.encode", "jwt.decode"),
+    *("sequelize", "create_superuser", "create_user", "wifi.begin", "authhandler", "cookieparser", "('stripe')"),
+    *("credentials = ", "hmac.new", "createhmac", "hmac256", "aes.new", "keyfor", "key(encoding.utf8.getbytes"),
 )
+# These take other things too, so only a generated value counts.
+_CLIENT_CALL = r"\((?<=Client\()(?<!getClient\()(?<!findClient\()"
 _LAST_LETTERS = "".join(f"[{''.join(sorted({name[at] for name in _CALLEES}))}]" for at in (-3, -2, -1))  # a quick test
 _LOGIN_CALL = rf"\((?<={_LAST_LETTERS}\()(?:" + "|".join(rf"(?<={re.escape(name)}\()" for name in _CALLEES) + ")"
-_POSITIONAL = rf"""[(,] ?b?{QUOTE}((?![\w.+-]+@\w+\.)[^\s"'\0]{{6,128}}?){QUOTE}(?=[,)])"""
+_POSITIONAL = rf"""[(,] ?b?{QUOTE}((?![\w.+-]+@\w+\.)[^\s"'\0]{{6,128}}?){QUOTE}(?=[,).])"""
+_RABBITMQ_USER = rf"rabbitmqctl (?:add_user|change_password) \S{{1,64}} {_ARGUMENT}"
+_KEY_IN_A_PATH = r"\.(?:infura\.io(?:/ws)?|alchemy\.com|exchangerate-api\.com)/v\d/([\w-]{20,})"
 _SQL_PASSWORD = (
     r"""(?i:identified (?:with \w{1,40} )?by) \\*['"]([^\s'\0]{4,128}?)\\*['"](?![.,] )"""
     r"|IDENTIFIED BY ([\w#$-]{6,128});"
 )
 _PIPED_PASSWORD = (
     rf"""echo (?:-n )?(?:{QUOTE})?(?:\w+:)?([^\s"'\0]{{4,128}}?)(?:{QUOTE})? ?\| ?"""
-    r"(?:sudo -S|(?:sudo )?chpasswd|[^\n|]{0,200}?--(?:password-stdin|with-token))"
+    r"(?:sudo -S|(?:sudo )?chpasswd|[^\n|]{0,200}?(?:--(?:password-stdin|with-token)| secrets? (?:put|create|set)))"
 )
 
 _SCHEMES = re.compile(r"b(?:earer|asic) ")
-_SHORT_OPTIONS = re.compile(r"-(?<= -)(?:[paPwUA]|[a-zA-Z]{0,5}[ub]|-user|-proxy-user)")
+_SHORT_OPTIONS = re.compile(r"-(?<= -)(?:[paPwUAkN]|[a-zA-Z]{0,5}[ub]|-user|-proxy-user)")
 
 
 def find_credentials(text: str, lower: str, spans: list[Span]) -> None:
@@ -92,6 +107,10 @@ def find_credentials(text: str, lower: str, spans: list[Span]) -> None:
             _add(_WEBHOOK_TOKEN, text, spans)
     if "-" in text and _SHORT_OPTIONS.search(text):
         _find_in_commands(text, spans)
+    if "/" in text and "://" in text:
+        _add(_KEY_IN_A_PATH, text, spans)
+    if "q" in text and "_" in text and "rabbitmqctl" in text:
+        _add(_RABBITMQ_USER, text, spans, _is_given)
     if "V" in text and "PRIVATE KEY" in text:
         _find_private_keys(text, spans)
     if "(" in text:
@@ -109,7 +128,7 @@ def find_credentials(text: str, lower: str, spans: list[Span]) -> None:
 
 
 def _find_authorizations(text: str, lower: str, spans: list[Span]) -> None:
-    for found in re.finditer(r"bearer +([\w.~+/%|-]{8,}(?<![.|])=*)", lower):
+    for found in re.finditer(rf"bearer +(?:{QUOTE} ?\+ ?{QUOTE})?([\w.~+/%|-]{{8,}}(?<![.|])=*)", lower):
         if _is_bearer_token(text[found.start(1) : found.end()]):
             spans.append((found.start(1), found.end(), SECRET))
     for found in re.finditer(r"basic +([a-z0-9+/]{6,}=*)", lower):
@@ -181,12 +200,23 @@ def _find_in_commands(text: str, spans: list[Span]) -> None:
 
 def _find_in_calls(text: str, lower: str, spans: list[Span]) -> None:
     for call in re.finditer(_LOGIN_CALL, lower):
-        arguments = re.compile(r"""(?:[^\n\v)]|(?<!["'])\)(?=\S{0,99}["'])){0,300}\)?""").match(text, call.end())
-        assert arguments is not None
-        for found in re.compile(_POSITIONAL).finditer(text, call.start(), arguments.end()):
-            may_be_a_user = found.start() == call.start() and not values.is_generated(found[1], shortest=32)
+        for found in _arguments(text, call.start()):
+            may_be_a_user = found.start() == call.start() and not values.is_generated(found[1], shortest=20)
             if not may_be_a_user and values.looks_like_a_password(found[1]) and _is_given(found[1]):
                 spans.append((*found.span(1), SECRET))
+    for call in re.finditer(_CLIENT_CALL, text):
+        for found in _arguments(text, call.start()):
+            if values.is_generated(found[1], shortest=20) and _is_given(found[1]):
+                spans.append((*found.span(1), SECRET))
+
+
+def _arguments(text: str, bracket: int) -> Iterator[re.Match[str]]:
+    """A call's arguments that are strings, given by position."""
+    if not re.compile(r"""[^"'`\n\v]{0,200}["'`]""").match(text, bracket):
+        return
+    arguments = re.compile(r"""(?:[^\n\v)]|(?<!["'])\)(?=\S{0,99}["'])){0,300}\)?""").match(text, bracket + 1)
+    assert arguments is not None
+    yield from re.compile(_POSITIONAL).finditer(text, bracket, arguments.end())
 
 
 def _find_kubernetes_data(text: str, spans: list[Span]) -> None:

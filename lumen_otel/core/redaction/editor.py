@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterator
 
 from lumen_otel.core.redaction.credentials import KUBERNETES_SECRET
 from lumen_otel.core.redaction.json_text import Scalar, edits_in_source, scalars
-from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, describes, secrecy_of
+from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, describes, is_vague, secrecy_of
 from lumen_otel.core.redaction.placeholders import PLACEHOLDER, SECRET, Edit, placeholder
 from lumen_otel.core.redaction.scanner import Scanner
 from lumen_otel.core.redaction.values import JUDGED_CHARS, looks_like_a_password, secret_start
 
 _DEEPEST_JSON_IN_STRINGS = 8  # anything deeper is masked as plain text
 _LABEL_KEYS = ("name", "key", "parameterkey")
+# Beside one of these fields, a `key` names an entry, and a `token` is a word unless it looks like a password.
+_OF_AN_ENTRY = frozenset(("value", "etag", "bucket", "count", "doc_count", "hit", "fields", "text", "score"))
+_OF_A_WORD = frozenset(("id", "pos", "tag", "lemma", "type", "start", "start_offset", "offset", "score", "label"))
+_PAGING = ("pagination", "paging", "page", "next", "cursor", "pageinfo", "page_info")
 _ID_NAME = r"(?:^|_)(?i:ids?)$|[a-z](?:Id|ID)s?$"
 
 
@@ -29,6 +33,16 @@ def _names(found: list[Scalar], text: str) -> Iterator[str]:
     is_kubernetes_secret = re.search(KUBERNETES_SECRET, text) is not None
     # As in {"name": "API_KEY", "value": ...}.
     labels = {one.object_start: one.value for one in found if not one.is_key and one.under.lower() in _LABEL_KEYS}
+    entries = {one.object_start for one in found if one.is_key and one.value.lower() in _OF_AN_ENTRY}
+    words = {one.object_start for one in found if one.is_key and one.value in _OF_A_WORD}
+
+    def is_plain_data(scalar: Scalar) -> bool:
+        if scalar.within.lower() in _PAGING:
+            return True
+        if scalar.under.lower() == "token":
+            return scalar.object_start in words and not looks_like_a_password(scalar.value[:JUDGED_CHARS])
+        return scalar.object_start in entries and not _holds_secrets(scalar.within)
+
     for earlier, scalar in zip([None, *found], found, strict=False):
         key = scalar.under.lower()
         if scalar.is_key or (has_logprobs and key == "token") or (has_rows and key == "key"):
@@ -39,6 +53,8 @@ def _names(found: list[Scalar], text: str) -> Iterator[str]:
             yield labels.get(scalar.object_start, scalar.within)
         elif is_kubernetes_secret and scalar.within in ("data", "stringData"):
             yield "secret"
+        elif is_vague(key) and is_plain_data(scalar):
+            yield ""
         elif _holds_secrets(scalar.within) and not describes(scalar.under):
             yield max(scalar.under, "key", key=lambda name: secrecy_of(name[-LONGEST_NAME:]))
         else:

@@ -43,13 +43,24 @@ _DESCRIPTIONS = _set(
     " commit checksum etag revision tenant account user username host"
 )
 # A key or token of these is no credential.
-_OTHER_PURPOSES = _set("page paging pagination next cursor continuation sync cache idempotency public partition")
+_OTHER_PURPOSES = _set(
+    "page paging pagination next cursor continuation sync cache idempotency idem public partition skip"
+)
 # Nor of these, unless the name is in capitals, as a setting's is.
 _PURPOSES_IN_CODE = _set(
     "prev resume resumption request pub publishable foreign range hash row object file blob s storage routing dedup"
     " dedupe lookup group item node task run step message lock change cancel cancellation host result"
-    " bos eos pad unk sep cls mask special stop start end"
+    " bos eos pad unk sep cls mask special stop start end after before first last per from to version"
+    " scroll offset delta starting progress concurrency correlation"
 )
+# In code, the key of one of these is its id. Its token may be a credential.
+_THINGS_WITH_KEYS = _set(
+    "doc document chunk content record entity entry order thread conversation job event image asset unique issue"
+    " citation memory state dict index"
+)
+_OTHER_PASSES = _set("boarding day season guest first second third last single")
+# These end the name of a secret only in an environment variable, as in `STRIPE_SK`.
+ENDINGS_IN_CAPITALS = ("API", "SK", "PRIVATE", "HMAC", "PEPPER", "JWT", "SEED")
 _QUESTIONS = _set("has is use show need needs require requires")
 
 
@@ -63,10 +74,13 @@ def secrecy_of(name: str) -> Secrecy:
         return Secrecy.ALWAYS
     if words[0] == "pass" and len(words) > 1 and words[1] not in ("word", "phrase"):  # a verb
         return Secrecy.NONE
+    if name.isupper() and name.rpartition("_")[2] in ENDINGS_IN_CAPITALS and len(words) > 1:
+        return Secrecy.IF_RANDOM
     while len(words) > 1 and words[-1] in _QUALIFIERS:
         words.pop()
     if secrecy := _by_last_word(words):
-        is_for_code = words[-1] in ("key", "token") and not _PURPOSES_IN_CODE.isdisjoint(words[-2:-1])
+        purposes = _PURPOSES_IN_CODE | _THINGS_WITH_KEYS if words[-1] == "key" else _PURPOSES_IN_CODE
+        is_for_code = words[-1] in ("key", "token") and not purposes.isdisjoint(words[-2:-1])
         return Secrecy.NONE if is_for_code and not name.isupper() else secrecy
     if _DESCRIPTIONS.isdisjoint(words[-2:]):  # API_KEY_OPENAI
         for end in range(len(words) - 1, max(len(words) - 4, 0), -1):
@@ -88,6 +102,11 @@ def is_credential_name(name: str) -> bool:
     return plain.endswith(_ALWAYS) or plain == "idtoken" or name.endswith("_PASS")
 
 
+def is_vague(name: str) -> bool:
+    """Whether what stands around it decides what it means, as for `key`."""
+    return name.lower().strip("_") in ("key", "token")
+
+
 def describes(name: str) -> bool:
     """Whether it names a fact about something, as `client_id` and `sha256` do."""
     return not _DESCRIPTIONS.isdisjoint(words_of(name)[-1:])
@@ -100,8 +119,10 @@ def words_of(name: str) -> list[str]:
 
 def _by_last_word(words: list[str]) -> Secrecy:
     last, before = words[-1], words[-2] if len(words) > 1 else ""
-    if (before + last).endswith(_ALWAYS):
+    if (before + last).endswith(_ALWAYS) or last == "masterauth":
         return Secrecy.ALWAYS
+    if last == "pass" and before in _OTHER_PASSES:
+        return Secrecy.NONE
     if last in _PASSWORDS:
         return Secrecy.ALWAYS if before in _PASSWORDS_OWNERS else Secrecy.UNLESS_A_WORD
     if last.removesuffix("pass").removesuffix("pwd").removesuffix("pw") in _PASSWORDS_OWNERS - {last}:

@@ -11,7 +11,8 @@ from lumen_otel.core.redaction.syntax import NEXT_LINE, QUOTE
 
 _VALUE = r"(?P<value>[\w+/=.~!@#$%^&*-]{8,160})"
 _ALONG_THE_LINE = (
-    rf"""(?:{QUOTE})?[^\n\v,\0]{{0,60}}?(?:[=:] ?|!!\w+ |&\w+ |{QUOTE})(?<![\w/]:){_VALUE}(?=[\\"'`\s]|$)"""
+    rf"""(?:{QUOTE})?[^\n\v,\0]{{0,60}}?(?:[=:] ?|!!\w+ |&\w+ |{QUOTE})(?<![\w/]:)"""
+    rf"""(?={_VALUE})(?P=value)(?=[\\"'`\s]|$)"""
 )
 _OPENS_A_BLOCK = rf"(?:{QUOTE})?(?::| =|>|$)? ?[\[{{]?(?=[\r\n\v])"
 _ENTRY = (
@@ -23,6 +24,8 @@ _VALUE_BEFORE_NAME = (
     rf"(?:{QUOTE})?(?:name|key)(?:{QUOTE})?(?:: ?|=){QUOTE}$"
 )
 _MOST_ENTRIES = 20
+_NAMES_THEN_VALUES = r"(?:, ?[\w`]{1,40}){0,12}(?:\) ?(?i:values) ?\(| = \(?)(?P<values>[^\n\v]{8,400})"
+_REST_OF_A_HEADER = r" {0,40}(?:[,|\t] {0,40}[\w ]{0,40}){0,20}(?=[\r\n\v])"
 
 
 def secrets_near(text: str, start: int, end: int, secrecy: Secrecy, *, in_json: bool) -> Iterator[tuple[int, int]]:
@@ -31,7 +34,9 @@ def secrets_near(text: str, start: int, end: int, secrecy: Secrecy, *, in_json: 
         line = re.split(r"[\n\v]", text[max(0, start - 300) : start])[-1]
         is_a_field = re.search(r"(?:name|key)\W{1,4}$", line) is not None
         # A first line has the JSON around it, or the scanner's space, before it.
-        column = 0 if in_json else len(line) - (len(line) == start)
+        column = len(line) - (len(line) == start)
+        if in_json or (text[opening.end()] == "\v" and re.search(r'": ?\\*" *$', line)):
+            column = 0
         yield from _in_block(text, opening.end(), secrecy, column=None if is_a_field else column)
     elif found := re.compile(_ALONG_THE_LINE).match(text, end):
         key = re.search(r"\w*(?=\W*$)", text[end : found.start("value")])
@@ -41,6 +46,38 @@ def secrets_near(text: str, start: int, end: int, secrecy: Secrecy, *, in_json: 
         found = re.search(_VALUE_BEFORE_NAME, before)
         if found and values.is_secret(found["value"], text[start:end], secrecy):
             yield start - len(before) + found.start("value"), start - len(before) + found.end("value")
+
+
+def secrets_in_a_column(text: str, end: int) -> Iterator[tuple[int, int]]:
+    """For a `password` that ends at `end`, as one of several names: of a table's columns, an INSERT or a tuple."""
+    if not re.compile(r"[,)|\t\r\n\v]| {1,40}[|=\r\n\v]").match(text, end):
+        return
+    line = re.split(r"[\n\v]", text[max(0, end - 300) : end])[-1]
+    if listed := re.compile(_NAMES_THEN_VALUES).match(text, end):
+        place = re.split(r"[(:=]", line)[-1].count(",")
+        items = [*re.compile(r"""(?:\\*(["'])(.*?)\\*\1|[^,]*)(?:, ?|\)|$)""").finditer(text, *listed.span("values"))]
+        is_one_of_several = place or text[end] == ","
+        if is_one_of_several and place < len(items) and _is_a_password(items[place][2] or ""):
+            yield items[place].span(2)
+    elif header := re.compile(_REST_OF_A_HEADER).match(text, end):
+        separator = next((one for one in "|,\t" if one in line.strip() + header[0]), None)
+        if separator is None or re.search(r"[(=]|,\s*$", line + header[0]):
+            return
+        later, at = header[0].count(separator), header.end()  # counted from the end, since a line may have a margin
+        while row := re.compile(r"[\r\n\v]{1,16}([^\r\n\v]{1,2000})").match(text, at):
+            at, cells = row.end(), row[1].split(separator)
+            if len(cells) <= max(later, 1) or re.search(r"(?i)password *(?:[,|\t]|$)", row[1]):
+                if re.search(r"-{3}\+-{3}", row[1]):
+                    continue
+                return
+            cell = re.search(r"""[^\s"'\\]+(?=[\s"'\\}]*$)""", cells[-1 - later][-200:])
+            if cell and _is_a_password(cell[0]):
+                stop = at - sum(len(one) + 1 for one in cells[len(cells) - later :]) - len(cell.string) + cell.end()
+                yield stop - len(cell[0]), stop
+
+
+def _is_a_password(value: str) -> bool:
+    return values.looks_like_a_password(value) and not (values.is_stand_in(value) or "\0" in value)
 
 
 def _in_block(text: str, at: int, secrecy: Secrecy, *, column: int | None) -> Iterator[tuple[int, int]]:

@@ -14,6 +14,7 @@ from lumen_otel.core.redaction.personal import find_personal
 from lumen_otel.core.redaction.placeholders import PLACEHOLDER, SECRET, Span, apply_edits, merged
 from lumen_otel.core.redaction.shapes import find_keys
 from lumen_otel.core.redaction.shrinking import with_base64_shortened
+from lumen_otel.core.redaction.values import is_dummy
 
 _PRESET_RULES = {
     "credentials": ("api_key", "jwt", "authorization", "private_key", "url_password", "url_signature", "named_secret"),
@@ -26,11 +27,6 @@ _MOST_KNOWN_SECRETS = 64
 _FEWEST_ROUNDS = 4
 _EXTRA_CHARACTERS_RESCANNED = 100_000
 _HIDDEN = "\0"
-_DUMMY_KEY = (
-    r"(?i)(?:[\W_]*(?:sk|ant|api|key|token|no|not|none|needed|required|used|unused|set|a|real|dummy|fake|test|mock|demo"
-    r"|example|placeholder|your|my|here|empty|local|anything|whatever|changeme|missing|openai|anthropic|ollama|lm|studio"
-    r"))+[\W_]*"
-)
 
 
 class Scanner:
@@ -48,7 +44,7 @@ class Scanner:
     def add_secret(self, value: str) -> None:
         if value in self._known:
             return
-        self._known[value] = "" if _is_dummy(value) else flatten(value)
+        self._known[value] = "" if _is_no_real_key(value) else flatten(value)
         for oldest in list(self._known)[:-_MOST_KNOWN_SECRETS]:
             self._known.pop(oldest, None)
 
@@ -130,6 +126,6 @@ def _without_colours(text: str, escape: str) -> str:
     return re.sub(rf"{escape}\[[0-9;]*[A-Za-z]", lambda found: " " * len(found[0]), text)
 
 
-def _is_dummy(value: str) -> bool:
+def _is_no_real_key(value: str) -> bool:
     shortest = 12 if value.isalpha() or value.isdigit() else 8
-    return len(value) < shortest or len(set(value)) < 5 or (len(value) < 64 and bool(re.fullmatch(_DUMMY_KEY, value)))
+    return len(value) < shortest or len(set(value)) < 5 or is_dummy(value)

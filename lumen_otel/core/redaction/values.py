@@ -9,15 +9,21 @@ from lumen_otel.core.redaction.names import Secrecy, words_of
 from lumen_otel.core.redaction.placeholders import PLACEHOLDER
 
 JUDGED_CHARS = 128  # of a value; looking no further keeps masking linear
-SCHEME = r"(?i:bearer|basic|token|api-?key|bot|key|ssws|oauth|splunk|negotiate|ntlm) +"
+SCHEME = r"(?i:bearer|basic|token|api-?key|bot|key|ssws|oauth|splunk|negotiate|ntlm|client-id) +"
 
 _STAND_IN = (
     r"(?i:str|string|bytes|text|number|integer|boolean|object|true|false|yes|no|none|null|nil|undefined|unknown|empty"
-    r"|required|optional|missing|invalid|incorrect|expired|redacted|hidden|bearer|basic|x+|(?:sk-)?[*.?]+"
+    r"|required|optional|missing|invalid|incorrect|expired|approved|denied|pending|partial|redacted"
+    r"|hidden|bearer|basic|(?:sk-)?x+|(?:sk-)?[*.?]+"
     r"|(?:sk-)?your[\W_][a-z_ -]*|\[masked:[\w:-]+\]|(?:bearer|basic) |[\w/-]{0,12}(?:\.\.\.|\?+)|value|placeholder)"
     r"|\$[A-Z_]+\d?|\$[a-z_]+|\$(?i:env):\w+|(?:[A-Z_]|\d(?!\d\d))+_(?:KEY|TOKEN|SECRET|PASSWORD)"
     r"|[$#]?\{[\w{ ].*\}|\$?\([\w .|/<-]*\)|<[\w%=/ .|-]*>|<%.*|%(?:\(\w+\))?[sr]|%\w+%"
-    r"|\[[A-Za-z ]+\]|@\w+@|__[A-Z_]+__"
+    r"|\[[A-Za-z ]+\]|@\w+@|__[A-Z_]+__|[~^]?\d{1,3}\.\d{1,3}\.\d{1,3}(?:-(?:alpha|beta|rc|next)[.\d]*)?"
+)
+_DUMMY_KEY = (
+    r"(?i)(?:[\W_]*(?:sk|ant|api|key|token|no|not|none|needed|required|used|unused|set|a|real|dummy|fake|test|mock|demo"
+    r"|example|placeholder|your|my|here|empty|local|anything|whatever|changeme|missing|openai|anthropic|ollama|lm|studio"
+    r"|access|sample|replace|me|with|insert|valid|invalid|expired|bad|wrong))+[\W_]*"
 )
 _LOCATION = (
     r"(?:[.~]{0,2}/|[A-Z]:\\+)[a-z.A-Z][a-z\d_.-]*(?:[/\\]+[\w.-]*)*|[a-z][a-z\d+]{1,12}://.*|arn:aws.*"
@@ -35,6 +41,8 @@ _SECRET_WORD = r"(?i)key|token|secret|pass|pwd|auth|cred"
 _OF_NAMES = frozenset({"key", "token", "secret", "password", "auth", "authorization"})
 _OF_WEAK_PASSWORDS = frozenset({"my", "super", "top", "very", "dev", "test", "change", "insecure"})
 UUID = r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+_KIND_OF_ID = r"(?:user|session|doc|item|order|chunk|row|node|run|job|task|file|msg|cache|img)[_:-]|\w+/[\da-f]{16}"
+_ADDRESS = r"0x[\da-fA-F]{40}"  # on a blockchain, where a token is a coin
 _TECHNICAL = (
     r"(?i)(?:new_|old_)?pass(?:word)?\d"
     r"|(?:[a-z]+-)*(?:sha|md|base|utf|u?int|float|bytes|[hre]s|aes|rsa|x|ed|argon|pbkdf|pkcs|oauth|ipv|v|python)-?\d+\w{0,4}"
@@ -84,9 +92,15 @@ def is_stand_in(value: str) -> bool:
     if not value.strip() or PLACEHOLDER.fullmatch(value):
         return True
     if re.fullmatch(_LOCATION, value[:JUDGED_CHARS]):
-        return "://" in value or not looks_random(value)  # base64 may begin with a slash
+        is_plainly_one = "://" in value or value.startswith(("/tmp/", "/home/", "/Users/", "/var/"))
+        return is_plainly_one or not looks_random(value)  # base64 may begin with a slash
     is_template = re.search(r"\$\{[\w{]|\{\{ ?[\w.]+[ }|(]|\{[a-z_.]*\}|\$\([a-z]+ ", value[:JUDGED_CHARS])
     return bool(is_template or re.fullmatch(_STAND_IN, value[:JUDGED_CHARS])) and not _is_dense(value)
+
+
+def is_dummy(value: str) -> bool:
+    """What a test or a local server is given for a key, such as `not-needed`."""
+    return len(value) < 64 and re.fullmatch(_DUMMY_KEY, value) is not None
 
 
 def _is_dense(value: str) -> bool:
@@ -136,21 +150,26 @@ def is_code(value: str) -> bool:
 
 def is_secret(value: str, name: str, secrecy: Secrecy) -> bool:
     """Of a value in text that is certainly given to `name`, and is no code."""
-    if is_stand_in(value):
+    if is_stand_in(value) or (is_dummy(value) and not re.search(r"(?i)pass|pw|secret", name)):
         return False
     if secrecy is Secrecy.ALWAYS:
         return len(value) >= 4 and not is_label(value, name)
     value = value[:JUDGED_CHARS]
     if secrecy is Secrecy.UNLESS_A_WORD:
-        is_a_password = name.isupper() or bool(re.search(r"(?i)pass|pw", name)) or re.search(r"[a-z]\d\d+$", value)
+        is_a_password = name.isupper() or re.search(r"(?i)pass|pw|psk", name) or re.search(r"[a-z]\d\d+$", value)
         if is_a_password and looks_like_a_password(value) and not is_label(value, name):
             return True
         return is_generated(value, shortest=12)
-    return is_generated(value, shortest=16) and not (name.lower() == "key" and re.fullmatch(UUID, value))
+    is_an_id = (name in ("key", "Key") and re.match(_KIND_OF_ID, value)) or (
+        name in ("key", "Key", "clientToken", "ClientToken") and re.fullmatch(UUID, value)
+    )
+    return not is_an_id and is_generated(value, shortest=16)
 
 
 def is_generated(value: str, *, shortest: int) -> bool:
     if len(value) < shortest or re.search(r"[\s\\]|\]\[|\(\?|^\d{4}-\d\d-\d\d|\.[a-z]{2,4}$", value):
+        return False
+    if re.fullmatch(_ADDRESS, value):
         return False
     is_a_path = re.match(r"[a-z_-]{3}[/:][\w-]+[/:]|[a-z_-]{4,}[/:]", value)
     return not is_a_path and (looks_random(value) or bool(re.fullmatch(r"(?=.*[a-f])(?=.*\d)[\da-f-]{20,}", value)))
@@ -169,6 +188,8 @@ def secret_start(value: str, name: str, secrecy: Secrecy) -> int | None:
         return None if is_spared else start
     if secrecy is Secrecy.UNLESS_A_WORD and not is_stand_in(secret):
         is_a_word = re.fullmatch(r"[A-Z]?[a-z]{1,15}|[A-Z]{1,15}|.{0,5}|[\W\d]+|<.*>|\[.*\]|[a-z]+(?:_[a-z]+)+", secret)
+        if name.lower().startswith("token") or name.endswith("Token"):
+            is_a_word = is_a_word or re.fullmatch(rf"{_ADDRESS}|(?:##|[Ġ▁])\w+|[a-z]+(?:[A-Z][a-z]{{3,}})+", secret)
         if re.search(r"(?i)pass|pw", name) or re.search(r"(?i).secret|secret.", secret):
             is_a_word = re.fullmatch(r"(?i).{0,4}|passed|failed", secret)
         if not is_a_word and not re.search(r"\s", secret) and not re.fullmatch(_TECHNICAL, secret[:JUDGED_CHARS]):

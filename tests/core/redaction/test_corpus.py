@@ -47,6 +47,51 @@ rows.sort(key="created_at"); cache_key = "9f86d081884c7d659a2feaa0c55ad015"
 mkdir -p build/out1 && docker run -p 8080:80 -u 1000:1000 app && mysql -u root -p shop
 arn:aws:secretsmanager:us-west-2:123456789012:secret:database-a1b2c3
 """
+ORDINARY = """\
+{"key": "<h64>", "value": 3}
+{"Key": "<h32>", "ETag": "<h32>"}
+{"key": "user:<h24>", "doc_key": "<h32>", "job_key": "<a24>", "after_key": "<b40>"}
+{"StartingToken": "<b60>", "scroll_token": "<b60>", "progressToken": "<h16>", "pagination": {"token": "<u40>"}}
+{"next": "https://example.org/users?$skiptoken=<u80>"}
+[{"token": "##ization"}, {"token": "Ġtokenizer"}, {"token": "state-of-the-art", "pos": "ADJ"}, {"token": "0x<h40>"}]
+{"time_to_first_token": "123.45ms", "boarding_pass": "BP-<d6>", "authorization": "approved", "PWD": "/tmp/tmp<l8>"}
+cache hit key=<h32> ttl=300
+Saved under key <h32>
+Next page token: <u40>
+gpg: using RSA key <h40>
+--- PASS: TestLogin2024 (0.00s)
+"registry-auth-token": "5.0.2-beta1",
+OpenAI(api_key="not-needed"); Client(api_key="test-key"); headers = {"Authorization": "Bearer invalid-token"}
+user, password = "ann", read(name2)
+"""
+# Each is close to a line above.
+NOT_ORDINARY = """\
+{"job_token": "«urlkey»"}
+{"id": 4, "token": "«urlkey»"}
+{"api_keys": {"key": "«urlkey»", "value": 1}}
+cached token: «urlkey»
+CACHE_URL=https://example.org/?key=«urlkey»
+cache cleared; key=«urlkey»
+STRIPE_SK=«urlkey»
+https://example.org/v1?key=«uuid»
+user, password = "ann", "«plain»"
+INSERT INTO users (name, password, age) VALUES ('ann', '«plain»', 3);
+name,password,age⏎bob,,1⏎ann,«plain»,3
+ id | password | age⏎----+----------+----⏎  1 | «plain» | 3
+hmac.new(b"«urlkey»", body)
+cohere.Client("«<a40>»")
+"""
+
+
+def test_ordinary_traffic_is_kept():
+    for line in filled(ORDINARY, random.Random(1)).splitlines():
+        raw = json.dumps(line).encode()
+        assert REDACTOR.mask_json(raw) == raw
+
+
+def test_what_only_resembles_ordinary_traffic_is_masked():
+    forms = [("", line.replace("⏎", "\n")) for line in NOT_ORDINARY.splitlines()]
+    assert [sample.text for sample in samples(forms, each=1, seed=1) if not sample.is_masked_whole(REDACTOR)] == []
 
 
 def test_the_corpus_is_masked_whole_but_for_a_few_forms():
