@@ -1,9 +1,11 @@
 import itertools
+import json
 import os
 import shutil
 import subprocess
 import sys
 import textwrap
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
@@ -58,18 +60,30 @@ class Bench:
         return TraceDirectory(load_settings().trace_dir).find(name)
 
     def attempt(self, run, variables=None, allow=(), **options):
-        settings, files = load_settings(), self._files()
+        settings = load_settings()
         options = TrialOptions(**{"id": f"trial-{next(self._ids)}", "max_cost_usd": 1.0, **options})
         plan = {"mode": "trial", "trial": options, "hands_over": True, "allow": allow}
         script = Script(Plan(run=run.trace_id, trace_dir=settings.trace_dir, **plan))
         script.check_decided()
         launch = Handover(script, self.command, {}, settings).launch if script.plan.hands_over else self._launch
+        with self._without_side_effects():
+            return try_run(script, {**recording_environment(settings), **(variables or {})}, launch)
+
+    def lumen_try(self, run, *options):
+        command = [*LUMEN, "try", run.trace_id, *options, "--format", "json", "--", *self.command]
+        with self._without_side_effects():
+            done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, timeout=120)
+        (tried,) = json.loads(done.stdout)["runs"]
+        return tried
+
+    @contextmanager
+    def _without_side_effects(self):
+        files = self._files()
         self.model.requests.clear()
         self.api.requests.clear()
-        result = try_run(script, {**recording_environment(settings), **(variables or {})}, launch)
+        yield
         assert self._files() == files
         assert [request.path for request in self.api.requests if request.method != "GET"] == []
-        return result
 
     def _launch(self, environment, descriptors):
         done = subprocess.run(self.command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, timeout=120)

@@ -47,17 +47,20 @@ def test_a_changed_prompt_is_paid_for_from_the_change_on_and_its_new_refund_is_h
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_against_llama_cpp(bench, llama, monkeypatch, kind):
+def test_the_command_against_llama_cpp(bench, llama, monkeypatch, kind):
     price = f'[prices."{llama_cpp.MODEL}"]\ninput = 10\noutput = 100\n'
     (bench.folder / "lumen.toml").write_text(price)
     monkeypatch.setenv("MODEL", llama_cpp.MODEL)
     monkeypatch.setenv("PROMPT", "Be kind.")
     run = recorded(bench, kind)
 
-    same = bench.attempt(run)
-    changed = bench.attempt(run, {"PROMPT": "Be brief."}, max_cost_usd=0.01)
+    same = bench.lumen_try(run)
+    monkeypatch.setenv("PROMPT", "Be brief.")
+    changed = bench.lumen_try(run, "--max-cost", "0.01")
 
-    assert (same.outcome, same.free_calls, same.live_calls) == ("same", 2, 0)
-    assert same.free_usd == pytest.approx(total_cost(run.spans))
-    assert (changed.outcome, changed.free_calls, changed.live_calls) == ("same_actions", 1, 1)
-    assert 0 < changed.live_usd <= 0.01
+    assert (same["outcome"], same["free_calls"], same["live_calls"]) == ("same", 2, 0)
+    assert (changed["outcome"], changed["free_calls"], changed["live_calls"]) == ("same_actions", 1, 1)
+    assert 0 < changed["spent_usd"] <= 0.01
+    if kind == "loop":
+        capped = bench.lumen_try(run, "--max-cost", str(changed["spent_usd"] / 2))
+        assert (capped["outcome"], capped["spent_usd"]) == ("stopped", 0)
