@@ -42,7 +42,7 @@ class Scratch:
             (_copy_database if is_a_database else shutil.copyfile)(path, copy)
         os.makedirs(self._marks, exist_ok=True)
         Path(self._mark(path)).touch()
-        log.note(self._shared, log.Remark(f"Changes to {short_path(path)} went to a copy, which was discarded."))
+        log.note(self._shared, log.Remark(f"The program was given a private copy of {short_path(path)}."))
         return copy
 
     def _place(self, path: str) -> str:
@@ -58,6 +58,6 @@ def _copy_database(path: str, copy: str) -> None:
     if not (os.path.exists(f"{path}-wal") or os.path.exists(f"{path}-journal")):
         shutil.copyfile(path, copy)
         return
-    with closing(sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)) as real:  # noqa: SIM117
-        with closing(sqlite3.connect(copy)) as private:
-            real.backup(private)
+    read_only = f"{Path(path).as_uri()}?mode=ro"
+    with closing(sqlite3.connect(read_only, uri=True)) as real, closing(sqlite3.connect(copy)) as private:
+        real.backup(private)

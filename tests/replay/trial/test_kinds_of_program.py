@@ -58,9 +58,10 @@ def test_the_command_against_llama_cpp(bench, llama, monkeypatch, kind):
     monkeypatch.setenv("PROMPT", "Be brief.")
     changed = bench.lumen_try(run, "--max-cost", "0.01")
 
-    assert (same["outcome"], same["free_calls"], same["live_calls"]) == ("same", 2, 0)
-    assert (changed["outcome"], changed["free_calls"], changed["live_calls"]) == ("same_actions", 1, 1)
-    assert 0 < changed["spent_usd"] <= 0.01
+    again, new = (bench.run(tried["trial_trace_id"]) for tried in (same, changed))
+    assert (same["outcome"], [step.replayed for step in again.steps]) == ("same", [True, True])
+    assert (changed["outcome"], [step.replayed for step in new.steps]) == ("same_actions", [True, False])
+    assert total_cost(again.spans) == 0 < total_cost(new.spans) <= 0.01
     if kind == "loop":
-        capped = bench.lumen_try(run, "--max-cost", str(changed["spent_usd"] / 2))
-        assert (capped["outcome"], capped["spent_usd"]) == ("stopped", 0)
+        capped = bench.lumen_try(run, "--max-cost", str(total_cost(new.spans) / 2))
+        assert (capped["outcome"], total_cost(bench.run(capped["trial_trace_id"]).spans)) == ("stopped", 0)

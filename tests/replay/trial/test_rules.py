@@ -28,7 +28,7 @@ def test_unchanged_code_is_free_and_needs_no_cap_while_changed_code_stops_withou
     same = bench.attempt(run, max_cost_usd=None)
     assert (same.outcome, same.free_calls, same.live_calls, same.first_difference) == ("same", 4, 0, None)
     assert same.free_usd == pytest.approx(total_cost(run.spans))
-    assert "Changes to answers.db went to a copy, which was discarded." in same.notes
+    assert "The program was given a private copy of answers.db." in same.notes
     assert bench.model.requests == bench.api.requests == []
 
     stopped = bench.attempt(run, prompt("Other."), max_cost_usd=None)
