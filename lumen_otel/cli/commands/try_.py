@@ -86,7 +86,7 @@ class _WithProgram(click.Command):
 @click.option(
     "--timeout", type=click.IntRange(1, 10**6), default=600, metavar="SECONDS", help="For each run. Default: 600."
 )
-@click.option("--allow", metavar="WHAT", multiple=True, help="Let this host, host:port, command or tool run for real.")
+@click.option("--allow", metavar="WHAT", multiple=True, help="Let this host, host:port or command be used for real.")
 @click.option("--ignore", metavar="REGEX", multiple=True, help="Tolerate differences in this text.")
 @click.option("--header", "headers", metavar="'NAME: VALUE'", multiple=True, help="Add it to each recorded request.")
 @filter_options(model="--called-model", max_cost="--max-run-cost")
