@@ -25,7 +25,6 @@ from lumen_otel.limits.forecast import Bounds
 from lumen_otel.limits.ledger.base import Balance, Claim, Entry, Ledger, LedgerError
 from lumen_otel.limits.ledger.open import open_ledger
 from lumen_otel.limits.worker import LedgerWorker
-from lumen_otel.recording import current
 from lumen_otel.recording.destination import Destination
 from lumen_otel.recording.step_requests import ModelRequest
 
@@ -243,6 +242,8 @@ class Reservations:
                 self._backlog.append(partial(self._post, settings, accounts, charge, trace_id, hold_id))
             self.worker.start()
             return False
+        if any(account.scope == "trial" for account in accounts):  # the warning is kept for the program itself
+            return True
         for account, balance in zip(accounts, balances, strict=True):
             is_near = balance.used > 0 and balance.used * 100 >= account.limit * alerts.WARNING_PERCENT
             with suppress(LedgerError):  # the next call warns instead
@@ -284,8 +285,6 @@ def _take_over_local_spend(ledger: Ledger, account: Account) -> None:
 
 
 def _warn(ledger: Ledger, account: Account, used: int, trace_id: str) -> None:
-    if current.recorder is not None and current.recorder.trial:  # the warning is kept for the program itself
-        return
     if ledger.mark(account.key, "warned_at", account.limit, account.keep_seconds):
         spelled, number = account.spelled, account.number
         message = (

@@ -157,16 +157,18 @@ def test_the_demo_keeps_to_itself_and_its_suggestions_work(programs, provider, c
     assert all(words in " ".join(printed.split()) for words in ("scripted", "no money", "refund(order='A1')"))
     assert (provider.requests, collector.requests, lumen.json("traces")) == ([], [], [])
     suggested = [shlex.split(line, comments=True)[1:] for line in printed.splitlines() if "--trace-dir" in line]
-    assert ["$0.00" in lumen.text(*command) for command in suggested if command[0] != "dashboard"] == [True] * 2
+    assert ["$0.00" in lumen.text(*command) for command in suggested if command[0] != "dashboard"] == [True] * 3
 
 
 def test_the_demo_crashes_and_resumes_where_it_is_told_to_record(programs, recordings):
     printed = programs.lumen("demo", LUMEN_TRACE_DIR="traces").stdout
-    crashed, resumed = recordings.runs
+    crashed, resumed, tried = recordings.runs
     assert [step.name for step in resumed.steps] == [step.name for step in crashed.steps] + ["gpt-4o"]
     assert (crashed.status, resumed.status) == ("crashed", "completed")
     assert [step.name for step in resumed.steps if not step.replayed] == ["book_pickup", "gpt-4o"]
     assert printed.count("paid $42.50 back") == 1 and f"${crashed.total_cost_usd:.5f} was not spent" in printed
+    assert [step.name for step in tried.steps] == ["gpt-4o-mini"] * 5
+    assert "differed at 1 of 5 steps" in printed and "too few runs" in printed
 
 
 def test_the_scripted_model_answers_from_the_conversation():

@@ -71,7 +71,8 @@ def test_a_run_that_was_cut_short_is_not_cheaper_and_an_unknown_cost_is_not_zero
     attempts += [tried(run, usual, {"unpriced_calls": 1}) for run in range(12, 24)]
     report = report_of(attempts)
     cost = comparison(report, "cost_usd")
-    assert (cost.runs, cost.after, wording.headline(report)) == (2, 0.5, "No difference shown.")
+    assert (cost.runs, cost.after) == (2, 0.5)
+    assert wording.headline(report) == "No difference shown in cost per run. 10 of 24 runs acted differently."
     assert [run["cost_usd"] for run in report.as_json()["runs"]] == [0.5] * 2 + [None] * 22
     assert "10 of 24 runs left the recording." in wording.summary(report)
     assert "In 10 runs a try was cut short" in (caveats := " ".join(wording.caveats(report)))
@@ -81,9 +82,9 @@ def test_a_run_that_was_cut_short_is_not_cheaper_and_an_unknown_cost_is_not_zero
 @pytest.mark.parametrize(
     ("after", "headline", "reasons"),
     [
-        (scored(1, cost_usd=0.2), "No difference shown.", []),
-        (scored(1, cost_usd=0.1), "Better: cost per run.", []),
-        (scored(1, cost_usd=0.3), "Worse: cost per run.", ["Cost per run is worse."]),
+        (scored(1, cost_usd=0.2), "No difference shown in solved, cost per run.", []),
+        (scored(1, cost_usd=0.1), "Better: cost per run. No difference shown in solved.", []),
+        (scored(1, cost_usd=0.3), "Worse: cost per run. No difference shown in solved.", ["Cost per run is worse."]),
         (scored(0, cost_usd=0.1), "Worse: solved. Better: cost per run.", ["Score solved is worse."]),
     ],
 )
@@ -104,7 +105,7 @@ def test_runs_that_were_chosen_for_failing_improve_by_chance_and_the_control_sho
     assert "Every recorded run has the same solved" in " ".join(wording.caveats(report_of(changes)))
     controlled = report_of(changes + controls, command=(), model="m")
     assert comparison(controlled, "solved")[4:6] == (0.5, 0.5)
-    assert wording.headline(controlled) == "No difference shown."
+    assert wording.headline(controlled) == "No difference shown in solved, cost per run."
 
 
 def test_recorded_text_stays_text(capsys):
@@ -116,6 +117,6 @@ def test_recorded_text_stays_text(capsys):
     write_trial(report, "md")
     page = MarkdownIt("js-default", {"html": True}).render(capsys.readouterr().out)
     assert [mark for mark in ("<img", "<a ", "<h1", "<code", "\x1b") if mark in page] == []
-    assert page.count("<table>") == 2 and page.count("&lt;img src=x&gt; | [a](http://x.example)") == 6
+    assert page.count("<table>") == 2 and page.count("&lt;img src=x&gt; | [a](http://x.example)") == 7
     write_trial(report, "json")
     assert json.loads(capsys.readouterr().out)["runs"][0]["why"] == text

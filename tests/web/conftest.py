@@ -23,8 +23,8 @@ def demo(tmp_path_factory):
     opener.chmod(0o700)
     browser_command = str(opener) if os.name == "posix" else ""
     printed = Programs(folder).lumen("demo", "-o", "story.html", LUMEN_TRACE_DIR="runs", BROWSER=browser_command).stdout
-    crashed, resumed = sorted(TraceDirectory(folder / "runs").runs(), key=lambda run: run.start_ns)
-    ids = {"crashed": crashed.trace_id, "resumed": resumed.trace_id}
+    crashed, resumed, tried = sorted(TraceDirectory(folder / "runs").runs(), key=lambda run: run.start_ns)
+    ids = {"crashed": crashed.trace_id, "resumed": resumed.trace_id, "tried": tried.trace_id}
     return SimpleNamespace(folder=folder, runs=folder / "runs", page=folder / "story.html", printed=printed, **ids)
 
 

@@ -80,8 +80,8 @@ def test_links_the_keyboard_and_the_back_button_lead_through_a_run(page, demo, d
     expect(page.locator(".command", has_text="Replay, free")).to_have_count(1)
     expect(page.locator(".command", has_text="Fork from here")).to_have_count(0)  # it would refund again
     page.locator(".command", has_text="Replay, free").get_by_role("button").click()
-    copied = f"lumen replay {demo.crashed[:8]} -- CMD"
-    assert page.evaluate("navigator.clipboard.readText()") == copied
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert re.fullmatch(rf"lumen replay {demo.crashed[:8]} -- \S*python.* .*agent\.py\W?", copied)
     page.get_by_role("tree").focus()
     page.keyboard.press("Home")
     page.keyboard.press("ArrowLeft")
@@ -114,9 +114,9 @@ def test_runs_are_searched_sorted_grouped_and_ticked_for_comparison(page, demo, 
     expect(page.locator("tr.run").first).to_contain_text(demo.crashed[:8])
     page.get_by_label("By conversation").check()
     wait_for_view(page)
-    expect(page.locator("tr.group")).to_contain_text("2 runs on this page")
+    expect(page.locator("tr.group")).to_contain_text("3 runs on this page")
     page.get_by_label("Search").fill("collect it on friday")
-    expect(page.locator("tr.run")).to_have_text([re.compile(demo.resumed[:8])])
+    expect(page.locator("tr.run")).to_have_text([re.compile(run[:8]) for run in (demo.resumed, demo.tried)])
     page.get_by_label("Search").fill("")
     for run in (demo.crashed, demo.resumed):
         page.get_by_label(f"Compare run {run[:8]}").check()
@@ -133,7 +133,7 @@ def test_the_exported_page_tells_the_whole_chain_from_a_file_and_asks_for_nothin
     page.get_by_role("link", name=f"run {demo.resumed[:8]}").click()
     wait_for_view(page)
     page.get_by_text("The whole request: 11 messages").click()
-    expect(page.locator(".folder").first).to_contain_text("arrived cracked")
+    expect(page.locator(".folder", has_text="The whole request").first).to_contain_text("arrived cracked")
     page.get_by_role("link", name="Lifecycle").click()
     wait_for_view(page)
     expect(page.locator("a.lane-bar.replayed")).to_have_count(8)

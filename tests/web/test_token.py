@@ -46,7 +46,7 @@ def test_the_command_lets_its_browser_in_and_shows_the_token_to_no_other_user(br
         try:
             url, token = process.stdout.readline().split()[-1].split("/?token=")
             assert Site(url).request("/api/runs").status_code == 401
-            assert Site(url, token).json("runs")["matched"] == 2
+            assert Site(url, token).json("runs")["matched"] == 3
             while not (arguments := tmp_path / "browser.args").exists():
                 time.sleep(0.01)
             opened = arguments.read_text().strip()

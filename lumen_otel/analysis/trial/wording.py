@@ -21,6 +21,13 @@ from lumen_otel.core.formatting import counted, dollars, elapsed
 from lumen_otel.storage.trials import Attempt, Trial
 
 _MOST_NOTES = 5
+_NOTHING_COMPARED = "No score or cost could be compared."
+_VERDICTS = {
+    "worse": "Worse: {}.",
+    "better": "Better: {}.",
+    "no difference shown": "No difference shown in {}.",
+    "too few runs": "No difference shown in {}: too few runs to tell one from chance.",
+}
 _TITLES = {
     "same_actions": "Same actions",
     "cost_usd": "Cost per run",
@@ -65,19 +72,17 @@ def rows(report: TrialReport) -> list[Row]:
 
 
 def headline(report: TrialReport) -> str:
-    by_verdict = {
-        verdict: [_title(one).lower() if one.kind != "score" else one.name for one in found]
-        for verdict in ("worse", "better")
-        if (found := [one for one in report.comparisons if one.verdict == verdict])
-    }
-    if by_verdict:
-        return " ".join(f"{verdict.capitalize()}: {', '.join(names)}." for verdict, names in by_verdict.items())
-    verdicts = {one.verdict for one in report.comparisons if one.verdict}
-    if not verdicts:
-        return "No score or cost could be compared."
-    if "too few runs" in verdicts:
-        return "No difference shown: there are too few runs to tell one from chance."
-    return "No difference shown."
+    """Each verdict with its measures, so that none is taken to be about the whole trial."""
+    sentences = []
+    for verdict, sentence in _VERDICTS.items():
+        found = [one for one in report.comparisons if one.verdict == verdict]
+        if names := [one.name if one.kind == "score" else _title(one).lower() for one in found]:
+            sentences.append(sentence.format(", ".join(names)))
+    sentences = sentences or [_NOTHING_COMPARED]
+    for outcome, verb in (("different_actions", "acted differently"), ("failed", "failed")):
+        if count := sum(any(one.outcome == outcome for one in run.changes) for run in report.runs):
+            sentences.append(f"{count:,} of {counted(len(report.runs), 'run')} {verb}.")
+    return " ".join(sentences)
 
 
 def summary(report: TrialReport) -> list[str]:
@@ -160,7 +165,7 @@ def reasons_to_fail(report: TrialReport) -> list[str]:
     if report.trial.scorers and not compared:
         reasons.append("No run has a score on both sides.")
     elif not any(one.verdict for one in report.comparisons):
-        reasons.append("No score or cost could be compared.")
+        reasons.append(_NOTHING_COMPARED)
     if failed := report.runs_with(lambda one: one.outcome == "failed"):
         reasons.append(f"{counted(failed, 'run')} failed.")
     if stopped := report.runs_with(lambda one: one.outcome == "stopped"):

@@ -1,4 +1,4 @@
-"""`lumen demo`: record a sample agent, crash it, resume it and show it."""
+"""`lumen demo`: record a sample agent, crash it, resume it, try a cheaper model on it and show it."""
 
 from __future__ import annotations
 
@@ -6,13 +6,23 @@ import os
 
 import click
 
+from lumen_otel.analysis.trial.report import TrialReport
 from lumen_otel.cli.connecting import kova_options
-from lumen_otel.cli.demo.scenario import REFUSED_TOOL, Act, DemoError, Scenario, crash_and_resume, perform
+from lumen_otel.cli.demo.scenario import (
+    REFUSED_TOOL,
+    TRIAL_OPTIONS,
+    Act,
+    DemoError,
+    Scenario,
+    crash_and_resume,
+    perform,
+)
 from lumen_otel.cli.errors import USAGE, CommandError, checked_settings
 from lumen_otel.cli.kova_runs import demo_on_kova
 from lumen_otel.cli.launch import recording_environment
 from lumen_otel.cli.output.run_view import write_run
 from lumen_otel.cli.output.terminal import Terminal
+from lumen_otel.cli.output.trial_view import write_trial
 from lumen_otel.cli.pages import show_file, writing
 from lumen_otel.connect.sidecars.lifecycle import sidecar_extension
 from lumen_otel.core.config import Settings
@@ -21,6 +31,7 @@ from lumen_otel.core.model.run import Run
 from lumen_otel.replay.plan import ReplayError
 from lumen_otel.sources.directory.source import TraceDirectory
 from lumen_otel.sources.protocol import RunNotFoundError
+from lumen_otel.storage.trials import TrialFiles
 from lumen_otel.web.exporting import export_page
 
 OWN_DIRECTORY = "lumen-demo"
@@ -45,9 +56,9 @@ def command(
     api_key: str | None,
     kova_bin: str | None,
 ) -> None:
-    """Record a small support agent, kill it, resume it, and open the story as a page. Needs no key and no network.
+    """Record a small support agent, kill it, resume it, try a cheaper model, and open the story as a page.
 
-    The model is scripted, so no money is spent. The runs go to ./lumen-demo, unless LUMEN_TRACE_DIR is set.
+    The model is scripted: no key, no network and no money. The runs go to ./lumen-demo, unless LUMEN_TRACE_DIR is set.
     """
     if model and not live:
         raise click.UsageError("--model needs --live.")
@@ -73,6 +84,8 @@ def command(
             f"The demo could not record in {directory}", "Set LUMEN_TRACE_DIR to a directory that you can write to."
         ) from None
     _write_story(terminal, performance, runs)
+    if performance.trial_id:
+        _write_trial(terminal, source, performance.trial_id, None if chosen else OWN_DIRECTORY)
     with writing(output):
         export_page(output, source, runs[0], Settings(trace_dir=directory))
     terminal.line()
@@ -115,7 +128,7 @@ def _perform_live(terminal: Terminal, directory: str, model: str | None) -> Scen
 
 
 def _write_story(terminal: Terminal, performance: Scenario, runs: list[Run]) -> None:
-    acts, outcome = performance
+    acts, outcome = performance.acts, performance.outcome
     if outcome is None:
         _write_act(terminal, "The model asked for no refund, so the agent was not killed.", acts[0], runs[0])
         return
@@ -126,6 +139,17 @@ def _write_story(terminal: Terminal, performance: Scenario, runs: list[Run]) -> 
     saved = f"{dollars(outcome.saved_usd)} was not spent twice, and " if outcome.saved_usd else ""
     terminal.line()
     terminal.prose(f"{calls} came from the recording: {saved}the customer was not refunded twice.", "bold green")
+
+
+def _write_trial(terminal: Terminal, source: TraceDirectory, trial_id: str, named_directory: str | None) -> None:
+    files = TrialFiles(source.layout)
+    if trial := files.trial(trial_id):
+        terminal.line()
+        terminal.prose(
+            f"3. Would a cheaper model do? lumen try {trial.trace_ids[0][:8]} {' '.join(TRIAL_OPTIONS)}", "bold"
+        )
+        terminal.line()
+        write_trial(TrialReport(trial, files.attempts(trial)), "text", trace_dir=named_directory)
 
 
 def _write_act(terminal: Terminal, heading: str, act: Act, run: Run) -> None:

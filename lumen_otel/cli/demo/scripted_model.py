@@ -12,6 +12,8 @@ from http.server import BaseHTTPRequestHandler
 from socketserver import ThreadingTCPServer
 from typing import Any
 
+CHEAPER_MODEL = "gpt-4o-mini"
+
 _CHARS_PER_TOKEN = 4
 _SECONDS_PER_TOKEN = 0.006  # so that the run's timings look like a model's
 
@@ -20,7 +22,7 @@ Json = dict[str, Any]
 
 def completion(request: Json) -> Json:
     messages = request["messages"]
-    message = _next_message(messages)
+    message = _next_message(messages, is_hasty=request["model"] == CHEAPER_MODEL)
     prompt = _tokens([messages, request.get("tools")])
     written = _tokens(message["content"] or [call["function"] for call in message["tool_calls"]])
     return {
@@ -33,7 +35,8 @@ def completion(request: Json) -> Json:
     }
 
 
-def _next_message(messages: list[Json]) -> Json:
+def _next_message(messages: list[Json], *, is_hasty: bool) -> Json:
+    """A hasty model refunds without looking at the photos, which is what the demo's trial finds."""
     asked = " ".join(message["content"] for message in messages if message["role"] == "user")
     if not (match := re.search(r"\b[A-Z]\d+\b", asked)):
         return _say("Which order is this about?")
@@ -46,7 +49,7 @@ def _next_message(messages: list[Json]) -> Json:
     if "error" in found:
         return _say(f"I cannot find order {order}. Could you check the number?")
     for tools in (["transfer_to_refunds"], ["check_photos"], ["book_pickup", "refund"]):
-        if tools[-1] not in results:
+        if tools[-1] not in results and not (is_hasty and tools == ["check_photos"]):
             return _call(order, *tools)
     return _say(
         f"I am sorry that your {found['item']} arrived cracked. I have refunded ${found['paid_usd']:.2f}"

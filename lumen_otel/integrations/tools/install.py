@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 
 def follow_tools(settings: Settings, patches: Patches) -> None:
-    patches.add(conversation, "follow", partial(_follow, patches, drivers_in_use(patches)))
+    conversation.follow = partial(_follow, patches, drivers_in_use(patches))
+    patches.on_undo.append(partial(setattr, conversation, "follow", None))
     gates = () if current.recorder is None else current.recorder.gates
     awaited = [function for gate in gates for function in gate.calls_asked_earlier() if "<lambda>" not in function]
     if settings.tool_functions or settings.recorded_functions or awaited:
