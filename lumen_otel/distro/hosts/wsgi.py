@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from lumen_otel.core.faults import contained
 from lumen_otel.distro.hosts.served_request import Body, Route, ServedRequest, header_list, route_of
 from lumen_otel.recording import current
 from lumen_otel.recording.io_log import IoLog
@@ -87,6 +88,11 @@ class _Request(ServedRequest):
     def _keep_and_write(self, chunk: bytes) -> Any:
         self.response_body.add(chunk)
         return self._write(chunk)
+
+    def has_its_length(self) -> bool:
+        with contained("recording a response"):
+            return (b"content-length", b"%d" % self.response_body.size) in header_list(self.response_headers)
+        return False
 
     def find_route(self) -> Route | None:
         environ = self._environ
@@ -211,11 +217,14 @@ class _Response:
             self._iterator = request.within(iter, self._result)
         chunk: bytes = request.within(next, self._iterator, _END)
         if chunk is _END:
-            request.answered()
+            if not request.is_answered:
+                request.answered()
             if not hasattr(self._result, "close"):
                 request.end()
             raise StopIteration
         request.response_body.add(chunk)
+        if request.runs is not None and request.has_its_length():  # the client then has it all, and may stop the server
+            request.answered()
         return chunk
 
     def close(self) -> None:

@@ -26,6 +26,7 @@ _DROPPED_HEADERS = frozenset(
 )
 _MEDIA = ("audio/", "image/", "video/")
 _BYTES_IN_A_FIELD = 600_000  # before base64, and a multiple of 3
+_LONGEST_JUDGED = 1000  # characters of a form's field
 _TOO_LARGE = "it was over 1 MiB"
 
 
@@ -126,12 +127,21 @@ def _masked_part(part: bytes, masker: Masker) -> bytes:
     head, gap, content = part.partition(b"\r\n\r\n")
     described = head.decode(errors="replace")
     name = re.search(r'(?i)[; ]name="?([^";\r]*)', described)
-    if gap and name and private.is_credential_parameter(name[1], content[:-2].decode(errors="replace")):
+    if gap and name and _is_secret(name[1], content[:-2], masker):
         content = HIDDEN.encode() + b"\r\n"
     content_type = re.search(r"(?i)\ncontent-type:\s*(\S*)", described)
     return (
         _masked_bytes(head, "", masker) + gap + _masked_bytes(content, content_type[1] if content_type else "", masker)
     )
+
+
+def _is_secret(name: str, content: bytes, masker: Masker) -> bool:
+    """By its name, as a field of any other form would be."""
+    value = content.decode(errors="replace")
+    if private.is_credential_parameter(name, value):
+        return True
+    encoded = to_json(value[:_LONGEST_JUDGED])
+    return masker.named_value(name, encoded) != masker.value(encoded)
 
 
 def _masked_bytes(content: bytes, content_type: str, masker: Masker) -> bytes:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 
 from lumen_otel.analysis.run.inputs import RecordedInput
 from lumen_otel.replay.handover.exchange import with_headers
 from lumen_otel.replay.plan import ReplayError
 from lumen_otel.storage.requests.served import TASK_API, HttpRequest, http_request, task_call
+
+_CSRF = re.compile("[cx]srf", re.IGNORECASE)
+# With its name, in a form of either encoding.
+_MASKED_CSRF_FIELD = re.compile(
+    rb'(?i)((?:^|&)\w*[cx]srf\w*=)%5Bmasked%3A[^&]*|(name="\w*[cx]srf\w*"\r\n\r\n)\[masked:[^\]]*\]'
+)
 
 
 def prepared_request(given: RecordedInput, headers: Mapping[str, str]) -> HttpRequest | None:
@@ -16,7 +23,12 @@ def prepared_request(given: RecordedInput, headers: Mapping[str, str]) -> HttpRe
         if given.api == TASK_API:
             task_call(given.fields)
             return None
-        return with_headers(http_request(given.fields), headers)
+        request = http_request(given.fields)
+        if any(
+            map(_CSRF.search, headers)
+        ):  # Django and Flask-WTF look at the header only if the form has an empty token
+            request = request._replace(body=_MASKED_CSRF_FIELD.sub(rb"\1\2", request.body))
+        return with_headers(request, headers)
     except ValueError as error:
         raise ReplayError(
             f"{given.span.name} cannot be handed over: {error}.\nTo send it yourself, add --no-input."
@@ -40,6 +52,8 @@ def what_was_changed(given: RecordedInput, request: HttpRequest, *, option: str 
         )
     if request.query_left_out:
         found.append(f"These query parameters were not stored: {', '.join(request.query_left_out)}.")
+    if _MASKED_CSRF_FIELD.search(request.body):
+        found.append(f"The form's CSRF token was not stored. To give one, add {option.format('X-CSRFToken')}")
     if masked := given.masked_fields:
         found.append(f"The app got placeholders for the masked values in the request's {', '.join(masked)}.")
     return found

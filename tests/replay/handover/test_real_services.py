@@ -16,6 +16,7 @@ import pytest
 
 import lumen_otel
 from lumen_otel.distro.hosts.wsgi import serve_wsgi
+from lumen_otel.replay.handover.recorded import prepared_request, what_was_changed
 from lumen_otel.replay.plan import Plan
 from lumen_otel.replay.script import Script
 from lumen_otel.storage.requests.served import http_request
@@ -190,3 +191,32 @@ def test_a_password_beside_an_upload_counts_as_masked(telemetry, recordings):
     form = b'--cut\r\nContent-Disposition: form-data; name="password"\r\n\r\nhunter2\r\n--cut\r\n\r\n\xff\r\n--cut--'
     serve(lookup, body=form, content_type="multipart/form-data; boundary=cut")
     assert Script(Plan(run="last", trace_dir=str(recordings.path))).given.masked_fields == ["body"]
+
+
+@pytest.mark.parametrize(
+    ("form", "content_type"),
+    [
+        (b"csrfmiddlewaretoken=%b&q=hi", "application/x-www-form-urlencoded"),
+        (
+            b'--c\r\nContent-Disposition: form-data; name="csrf_token"\r\n\r\n%b\r\n--c--',
+            "multipart/form-data; boundary=c",
+        ),
+    ],
+)
+def test_a_csrf_header_takes_the_place_of_the_forms_token(form, content_type, telemetry, recordings):
+    serve(lookup, body=form % b"REzHUlay5SnBk9khAqAkEU9rX1ss3RjP", content_type=content_type)
+    given = Script(Plan(run="last", trace_dir=str(recordings.path))).given
+    assert "X-CSRFToken" in what_was_changed(given, prepared_request(given, {}))[0]
+    assert prepared_request(given, {"X-CSRFToken": "mine"}).body == form % b""
+
+
+def test_a_response_is_stored_before_its_client_has_all_of_it(telemetry, recordings):
+    def app(environ, start_response):
+        start_response("200 OK", [("Content-Length", "5")])
+        yield lookup().encode()
+
+    response = serve_wsgi(app, {"REQUEST_METHOD": "GET", "PATH_INFO": "/"}, lambda *head: None)
+    next(response)
+    stored = Script(Plan(run="last", trace_dir=str(recordings.path))).given.response
+    response.close()
+    assert (stored.body, stored.complete) == (b"found", True)
