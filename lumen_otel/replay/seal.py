@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import inspect
 import os
 import re
 import socket
@@ -207,7 +208,8 @@ class Seal(Gate):
         frame = callers.programs_frame()
         who = "The program" if frame is None else f"{effects.short_path(frame.f_code.co_filename)}:{frame.f_lineno}"
         function = "" if frame is None else callers.function_name(frame)
-        if not function or function.endswith(">"):  # a module's top level, or a lambda
+        is_a_lifespan = frame is not None and bool(frame.f_code.co_flags & inspect.CO_ASYNC_GENERATOR)
+        if not function or function.endswith(">") or is_a_lifespan:  # ">" ends a module's top level, or a lambda
             marking = "move that into a function marked @recorded"
         elif "<locals>" in function:
             marking = f"mark {function.rpartition('.')[2]} with @recorded"

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from lumen_otel.integrations.file_copies import redirect_changes
-from lumen_otel.integrations.handover.pools import start_pools_empty
+from lumen_otel.integrations.handover.databases import start_without_databases
 from lumen_otel.integrations.handover.server import prepare_server
 from lumen_otel.integrations.handover.worker import prepare_worker
 from lumen_otel.integrations.patching import Patches
@@ -25,7 +25,8 @@ def prepare_app(patches: Patches) -> None:
     if isinstance(seal_in_force(), TrialSeal):
         redirect_changes(patches)
     if replay.plan.is_sealed:
-        start_pools_empty(patches)
+        # What is allowed may be a database, or a tool that uses one.
+        start_without_databases(patches, creates_tables=bool(replay.plan.allow))
     if not replay.plan.hands_over or (given := replay.script.given) is None:
         return
 

@@ -34,10 +34,21 @@ if os.environ.get("NEEDS_DATABASE"):
 if os.environ.get("WANTS_CACHE"):
     import asyncpg
     import psycopg2.pool
+    import sqlalchemy
+    from langgraph.checkpoint.postgres import PostgresSaver
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from langgraph.store.postgres import AsyncPostgresStore, PostgresStore
 
     async def open_pools(url):
         psycopg2.pool.ThreadedConnectionPool(2, 4, url)
         await asyncpg.create_pool(url)
+        sqlalchemy.MetaData().create_all(sqlalchemy.create_engine(url))
+        for kind in (PostgresSaver, PostgresStore):
+            with kind.from_conn_string(url) as opened:
+                opened.setup()
+        for kind in (AsyncPostgresSaver, AsyncPostgresStore):
+            async with kind.from_conn_string(url, pipeline=True) as opened:
+                await opened.setup()
 
     asyncio.run(open_pools(f"postgresql://shop@127.0.0.1:{os.environ['WANTS_CACHE']}/shop"))
     with suppress(OSError):
