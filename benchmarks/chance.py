@@ -1,10 +1,11 @@
-"""Measure what Lumen adds to a draw by chance, to a hot loop of them, and to a new task.
+"""Measure what Lumen adds to a draw by chance, to a hot loop of them, to a new task, and to a queue's item.
 
 One process switches Lumen on and off by turns. Every figure is CPU, and the median of the rounds.
 """
 
 import argparse
 import asyncio
+import queue
 import random
 import statistics
 import sys
@@ -50,6 +51,13 @@ def tasks(times):
     asyncio.run(main())
 
 
+def items(times):
+    jobs = queue.Queue()
+    for number in range(times):
+        jobs.put(number)
+        jobs.get()
+
+
 def seconds(work, times):
     started = time.thread_time()
     work(times)
@@ -92,7 +100,7 @@ def main():
     cases = [(floats, FEW), (floats, HOT), (integers, FEW), (integers, HOT // 10), (ids, FEW), (ids, HOT // 20)]
     added = {}
     print(f"{'':10}{'calls':>10}{'bare, µs':>10}{'added, µs':>11}")
-    for work, times in (*cases, (tasks, FEW * 5)):
+    for work, times in (*cases, (tasks, FEW * 5), (items, FEW * 5)):
         bare, recorded = bare_and_recorded(work, times, rounds)
         added[work, times] = recorded - bare
         print(f"{work.__name__:10}{times:10,}{bare / times * 1e6:10.2f}{(recorded - bare) / times * 1e6:11.2f}")

@@ -59,13 +59,13 @@ class _Reading:
         self._lock = threading.RLock()
         self._unstored = bytearray()
         self._context = Context()
-        self._is_cut = self._has_ended = False
+        self.is_cut = self._has_ended = False
         self.reads_ahead = False  # so its reads end in the middle of lines that it has not yet come to
 
     def recorder(self) -> Recorder | None:
         """None for a read that is simply made. A child's input is its parent's doing."""
         with contained(_RECORDING):
-            recorder = None if self._is_cut else io_recorder(otel_context.get_current())
+            recorder = None if self.is_cut else io_recorder(otel_context.get_current())
             if recorder is None or recorder.commands or recorder.inherited is not None:
                 return None
             beneath = takewhile(lambda frame: not is_programs_own(frame.f_globals), frames())
@@ -128,7 +128,7 @@ class _Reading:
         with contained(_RECORDING), self._lock:
             size = self._unstored.rfind(b"\n") + 1 if self.reads_ahead and not ending else len(self._unstored)
             data, self._unstored = bytes(self._unstored[:size]), self._unstored[size:]
-            if self._is_cut or recorder.is_silent or not (data or (ending and not self._has_ended)):
+            if self.is_cut or recorder.is_silent or not (data or (ending and not self._has_ended)):
                 return
             self._has_ended = ending is not None
             details: names.Attributes = {names.STDIN_ENDING: ending} if ending else {}
@@ -141,7 +141,7 @@ class _Reading:
                 self._cut(recorder)
 
     def _cut(self, recorder: Recorder) -> None:
-        self._is_cut, self._unstored = True, bytearray()
+        self.is_cut, self._unstored = True, bytearray()
         lack = Input("input.stdin", "standard input", {}, details={names.IO_LACK: "there was too much of it"})
         lack.join_run(recorder, otel_context.get_current(), is_bounded=False)
 
@@ -162,7 +162,7 @@ class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
 
     def _read(self, method: str, size: int | None) -> Any:
         reading, stream = self._self_reading, self.__wrapped__
-        if size == 0 or (recorder := reading.recorder()) is None:
+        if size == 0 or reading.is_cut or (recorder := reading.recorder()) is None:
             return getattr(stream, method)(size)
         is_all = method == "read" and (size is None or size < 0)
 
@@ -192,7 +192,8 @@ class _Stream(wrapt.ObjectProxy):  # type: ignore[type-arg]
         return self
 
     def __next__(self) -> Any:
-        if line := self.readline():
+        # A filter may read millions of lines past those that are kept.
+        if line := (self.__wrapped__ if self._self_reading.is_cut else self).readline():
             return line
         raise StopIteration
 
