@@ -6,7 +6,8 @@ import os
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from inspect import CO_VARARGS, CO_VARKEYWORDS
 from types import FrameType, FunctionType
 from typing import Any, Literal
@@ -14,23 +15,30 @@ from typing import Any, Literal
 from lumen_otel.core.system.own_code import is_programs_own
 
 
-def _modules(*patterns: str) -> re.Pattern[str]:
-    return re.compile(f"({'|'.join(patterns)})" + r"(\.|$)")
+class _Modules:
+    """These and their submodules. Compiling them all would add 2 ms to every program's start."""
+
+    def __init__(self, *patterns: str) -> None:
+        self._patterns = patterns
+
+    @cached_property
+    def match(self) -> Callable[[str], re.Match[str] | None]:
+        return re.compile(f"({'|'.join(self._patterns)})" + r"(\.|$)").match
 
 
 # They run the program or look at it. A Python that they start joins the replay, and is sealed in turn.
-_TOOLING = _modules(
+_TOOLING = _Modules(
     *(r"_?pydev\w*", "debugpy", "ipykernel", "jupyter_client", r"IPython\.core\.(history|profiledir)"),
     *("execnet", "coverage", r"_pytest\.(pathlib|tmpdir|cacheprovider)"),
     *("poetry", "pipenv", "pdm", "hatch", "tox", "nox", r"dotenv\.cli", r"opentelemetry\.instrumentation\.auto_\w+"),
     *(r"django\.utils\.autoreload", r"werkzeug\._reloader", r"lumen_otel\.cli\.launch"),
 )
-_PASSING_ON = _modules("lumen_otel", "wrapt", "gevent", "eventlet", r"_pydev_bundle\.pydev_monkey")
-_ASKS_ABOUT_THE_MACHINE = _modules(
+_PASSING_ON = _Modules("lumen_otel", "wrapt", "gevent", "eventlet", r"_pydev_bundle\.pydev_monkey")
+_ASKS_ABOUT_THE_MACHINE = _Modules(
     "platform", r"ctypes\.util", "uuid", "_osx_support", "cpuinfo", r"[\w.]*loky\.backend"
 )
 # Telemetry, price lists, update checks and the search for cloud credentials, which all expect to be offline at times.
-_OPTIONAL_TRAFFIC = _modules(
+_OPTIONAL_TRAFFIC = _Modules(
     *("posthog", "sentry_sdk", "ddtrace", "mixpanel", r"segment\.analytics", "scarf", "agentops", r"agents\.tracing"),
     *(r"langsmith\._?internal", r"langfuse\._task_manager", r"logfire\._?internal\.(config|exporters)"),
     *(r"opentelemetry\.(exporter|resource|sdk\.resources)", r"[\w.]+\._?(telemetry|analytics|version_check)"),
@@ -38,14 +46,14 @@ _OPTIONAL_TRAFFIC = _modules(
     *(r"botocore\.(credentials|configprovider)", r"google\.auth\.(_default|compute_engine)", r"azure\.identity"),
 )
 # They connect in threads of their own, but for the program, which would only wait for them in vain.
-_SERVERS_CLIENTS = _modules(
+_SERVERS_CLIENTS = _Modules(
     *("pymongo", r"psycopg\w*", "sqlalchemy", "redis", "cassandra", "neo4j", "kafka", "kazoo", "pika", "kombu"),
     *("paho", "websockets?", "grpc", "zmq"),
 )
-_RUNS_OTHERS_WORK = _modules("asyncio", "concurrent", "multiprocessing", "anyio", "trio", "uvloop")
-_HTTP_CLIENTS = _modules("requests", "urllib3", "httpx2?", "httpcore2?", "aiohttp")
+_RUNS_OTHERS_WORK = _Modules("asyncio", "concurrent", "multiprocessing", "anyio", "trio", "uvloop")
+_HTTP_CLIENTS = _Modules("requests", "urllib3", "httpx2?", "httpcore2?", "aiohttp")
 _AROUND_A_REQUEST = ("lumen_otel.distro.hosts", "asyncio.events", "socketserver")
-_CACHING = _modules("functools", "async_lru", "cachetools")
+_CACHING = _Modules("functools", "async_lru", "cachetools")
 _VERSION_QUERIES = (["version"], ["--version"], ["-V"])
 
 Caller = Literal["program", "tooling", "import", "background"]

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.values import OPAQUE
+from lumen_otel.core.system.own_code import is_programs_own
+from lumen_otel.recording.callers import frames
 from lumen_otel.replay import preflight
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.script import Script
@@ -15,6 +18,10 @@ from lumen_otel.storage.requests.request_key import RequestKey, normaliser
 from lumen_otel.storage.requests.volatile import VOLATILE
 
 _LONG_FRACTION = r"\d+\.\d{5,}"
+_UNREPEATED = {
+    "NumPy's random numbers": r"\b(np|numpy)\.random\.(?!seed|default_rng)\w+\(|\bdefault_rng\(\)",
+    "nanoid": r"(?m)^(import|from) nanoid\b",
+}
 
 
 def both_sides(subject: str, difference: Difference) -> list[str]:
@@ -39,6 +46,8 @@ def differs(script: Script, entry: Entry, difference: Difference, asked_for: str
     argument = difference.path.partition(".")[0].partition("[")[0]
     if names.TOOL_FOUND in entry.span.details and argument in entry.asked().fields:
         lines.append(f"If the program adds `{argument}`, and it may differ: --ignore {entry.span.name}.{argument}")
+    if (source := _unrepeated_chance()) is not None:
+        lines.append(f"If that came from {source}, which a replay does not repeat, draw it in a @recorded function.")
     if offers_loose:
         lines += loose_offer(script)
     later = (one for one in script.remaining if one.run is entry.run and one.span.start_ns >= entry.span.start_ns)
@@ -49,6 +58,13 @@ def differs(script: Script, entry: Entry, difference: Difference, asked_for: str
         run = script.name if entry.run is script.run else entry.run.trace_id[:8]
         lines.append(f"To try this change for real: {_fork(script, run, entry.number)}")
     return "\n".join(lines)
+
+
+def _unrepeated_chance() -> str | None:
+    """A source of it that the calling code names."""
+    files = {frame.f_code.co_filename for frame in frames() if is_programs_own(frame.f_globals)}
+    code = "".join(line for file in files for line in linecache.getlines(file))
+    return next((name for name, pattern in _UNREPEATED.items() if re.search(pattern, code)), None)
 
 
 def loose_offer(script: Script) -> list[str]:

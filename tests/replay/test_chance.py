@@ -8,6 +8,7 @@ import json
 import os
 import pickle
 import random
+import runpy
 import secrets
 import shutil
 import string
@@ -456,3 +457,13 @@ def test_numba_is_told_of_the_functions_that_replace_those_it_knows(instrumented
     instrumented()
     assert overloads.keys() == {random.random, random.getrandbits}
     assert 0 <= overloads[random.random]()() < 1 and overloads[random.getrandbits](int)(3) < 8
+
+
+@pytest.mark.parametrize("seed", ["", "7"])
+def test_a_divergence_names_numpy_only_where_the_code_draws_unseeded(record, tmp_path, seed):
+    file = tmp_path / "shots.py"
+    file.write_text(f"import numpy\ndef ask(text): use([text, numpy.random.default_rng({seed}).random()])")
+    ask = runpy.run_path(str(file), {"use": use})["ask"]
+    run, _ = record(lambda: ask("one"))
+    _, outcome = rerun(run, lambda: ask("two"))
+    assert ("If that came from NumPy" in outcome.divergence) == (not seed)
