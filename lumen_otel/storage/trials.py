@@ -157,7 +157,10 @@ class TrialFiles:
         for trial in self.trials():
             is_affected = trial.id in emptied or not trace_ids.isdisjoint(trial.trace_ids)
             if is_affected and not any(self._attempt_files(trial.id)) and not locks.is_held(self.lock_file(trial)):
-                shutil.rmtree(self.folder / trial.id, ignore_errors=True)
+                self.remove(trial)
+
+    def remove(self, trial: Trial) -> None:
+        shutil.rmtree(self.folder / trial.id, ignore_errors=True)
 
     def _attempt_files(self, trial_id: str) -> Iterator[Path]:
         return self.folder.glob(f"{trial_id}/*.*-*.*.json")

@@ -32,6 +32,16 @@ def with_arguments(command: Sequence[str], recorded: Sequence[str]) -> tuple[lis
     return list(command), [] if set(arguments) <= set(command) else arguments
 
 
+def was_the_script(module: str, recorded: Sequence[str]) -> bool:
+    """Whether the recorded command ran this module, or this file, as `__main__`."""
+
+    def stem(name: str) -> str:
+        return os.path.basename(name).removesuffix(".py").rpartition(".")[2]
+
+    end = _script_end(recorded)
+    return end is not None and stem(recorded[end - 1]) == stem(module)
+
+
 def _script_end(words: Sequence[str]) -> int | None:
     """Where the arguments of `agent.py`, `-m agent` or `python -c CODE` begin."""
     for at, word in enumerate(words):

@@ -28,7 +28,7 @@ from lumen_otel.replay.install import join_replay
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.serve.values import rebuild
-from lumen_otel.trials.worker import Line, Loaded, described, load
+from lumen_otel.trials.worker import Call, Line, Loaded, described, load
 
 _IMPORTED = "imported"  # a file in which a child names the modules that it had to import
 
@@ -41,13 +41,14 @@ def main() -> None:
     join_pending_replay()
     if len(sys.argv) > 1:  # for one run only
         name, folder = sys.argv.pop(1), Path(os.environ[PLAN_VARIABLE])
-        fields, thread_id, _ = pickle.loads((folder / "call").read_bytes())
-        call(load(name), fields, thread_id)
+        asked: Call = pickle.loads((folder / "call").read_bytes())
+        call(load(name, as_script=asked.as_script), asked.fields, asked.thread_id)
         return
     line, before = Line(), _Holdings.now()
     questions = line.questions()
     try:
-        target = load(next(questions))
+        name, as_script = next(questions)
+        target = load(name, as_script=as_script)
         needs_arguments = _is_a_graph(target) or bool(_required(inspect.signature(target)))
     except BaseException as error:
         line.answer(Loaded(problem=described(error), has_acted=_has_acted()))
@@ -104,14 +105,14 @@ def _call_in_child(target: Any, variables: dict[str, str]) -> NoReturn:
         with (folder / "output").open("ab") as output:
             for descriptor in (1, 2):
                 os.dup2(output.fileno(), descriptor)
-        fields, thread_id, source = pickle.loads((folder / "call").read_bytes())
+        asked: Call = pickle.loads((folder / "call").read_bytes())
         os.environ.update(variables)
         recorder = current.recorder
         assert recorder is not None
         recorder.gates, recorder.implicit_run = (), ImplicitRun(recorder)
-        script = Script(SharedState(folder).plan(), source=source)
+        script = Script(SharedState(folder).plan(), source=asked.source)
         enforce_limits(join_replay(str(folder), recorder.destination.settings, script))
-        call(target, fields, thread_id)
+        call(target, asked.fields, asked.thread_id)
     except BaseException as error:
         if not (isinstance(error, SystemExit) and not error.code):
             failure = error
@@ -206,7 +207,3 @@ def _as_one_argument(arguments: dict[str, Any], parameter: inspect.Parameter) ->
     first, *others = arguments.values()
     takes_a_state = parameter.name == "state" or re.search("(?i)dict|state", str(parameter.annotation))
     return arguments if others or (takes_a_state and type(first) is not dict) else first
-
-
-if __name__ == "__main__":
-    main()

@@ -64,7 +64,3 @@ def _score(scorer: Callable[[ScoredRun], Any], run: ScoredRun) -> tuple[float | 
         return None if value is None else checked_value(value), None
     except BaseException as error:
         return None, described(error)
-
-
-if __name__ == "__main__":
-    main()

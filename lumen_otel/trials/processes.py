@@ -116,6 +116,11 @@ def tail_of(output: IO[bytes]) -> str:
     return (text.partition("\n")[2] if start else text).strip()
 
 
+def python_running(module: str) -> list[str]:
+    """Its `main()`. Not by -m, since `__main__` is kept for the user's script."""
+    return [sys.executable, "-c", f"__import__('importlib').import_module({module!r}).main()"]
+
+
 class WorkerError(Exception):
     """The message says, after "it", what became of the process."""
 
@@ -126,8 +131,7 @@ class Worker:
     def __init__(self, processes: Processes, module: str, environment: Mapping[str, str]) -> None:
         self._processes = processes
         self._output = tempfile.TemporaryFile()  # noqa: SIM115
-        words = [sys.executable, "-m", module]
-        self._process = processes.start(words, environment, self._output, converses=True)
+        self._process = processes.start(python_running(module), environment, self._output, converses=True)
 
     def ask(self, question: object) -> Any:
         """After a WorkerError it is closed."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import pickle
-import sys
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -26,11 +25,11 @@ from lumen_otel.replay.script import Script
 from lumen_otel.replay.trial.result import TrialResult, result_of
 from lumen_otel.sources.protocol import Source
 from lumen_otel.storage.trials import Attempt, Change
-from lumen_otel.trials.arguments import PLACEHOLDER, with_arguments
+from lumen_otel.trials.arguments import PLACEHOLDER, was_the_script, with_arguments
 from lumen_otel.trials.loading import LoadedRun
-from lumen_otel.trials.processes import Processes, Worker, WorkerError, shell_status, tail_of
+from lumen_otel.trials.processes import Processes, Worker, WorkerError, python_running, shell_status, tail_of
 from lumen_otel.trials.way import Job, TrialError
-from lumen_otel.trials.worker import Loaded
+from lumen_otel.trials.worker import Call, Loaded
 
 _CALLING = "lumen_otel.trials.calling"
 _MOST_LENDERS = 200  # of the other runs, whose recordings may answer a read-only tool
@@ -190,11 +189,12 @@ class Function(_Program):
         given = inputs_of(job.run, script.exchanges, "input.arguments")
         if not given and self._needs_arguments:
             return job.ended("skipped", "It has no stored arguments. Those of a @traced_fn or a graph are stored.")
-        call = (given[0].fields if given else {}, job.run.lead.labels.conversation_id, source)
+        fields = given[0].fields if given else {}
+        call = Call(fields, job.run.lead.labels.conversation_id, self._was_the_script(script), source)
         with staged(script, own := self._setting.environment()) as (shared, environment, _):
             (shared.path / "call").write_bytes(pickle.dumps(call))
             if worker is None:
-                ending = self._run([sys.executable, "-m", _CALLING, self._name], environment, shared)
+                ending = self._run([*python_running(_CALLING), self._name], environment, shared)
             else:
                 changed = {name: value for name, value in environment.items() if own.get(name) != value}
                 ending = self._fork(worker, {**changed, ID_VARIABLE: own[ID_VARIABLE]})
@@ -203,6 +203,10 @@ class Function(_Program):
     def close(self) -> None:
         super().close()
         self._workers.close()
+
+    def _was_the_script(self, script: Script) -> bool:
+        recorded = command_of(script.run, script.exchanges)
+        return recorded is not None and was_the_script(self._name.rpartition(":")[0], recorded.words)
 
     def _fork(self, worker: Worker, variables: dict[str, str]) -> _Ending:
         try:
@@ -239,7 +243,7 @@ class Function(_Program):
         worker = Worker(self._processes, _CALLING, environment)
         self._workers.callback(worker.close)
         try:
-            return worker, worker.ask(self._name)
+            return worker, worker.ask((self._name, self._was_the_script(script)))
         except WorkerError as error:
             return worker, Loaded(problem=f"its import {error}")
 

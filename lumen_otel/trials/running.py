@@ -86,6 +86,7 @@ class Runner:
                 self._is_ending.set()
                 for way in filter(None, (self.change, self.control)):
                     way.close()
+                self.scorers.close()
         self._files.save(ended := replace(self.trial, ended_ns=time.time_ns(), spent_usd=self.spent_usd()))
         return ended
 

@@ -51,7 +51,13 @@ def begun(asked: Trial, layout: Layout, say: Callable[[str], None]) -> Iterator[
             raise TrialError(f"The same trial, {trial.id:.8}, is under way in another process.") from None
         if trial.id != asked.id:
             say(f"Continuing trial {trial.id:.8}. What it has spent counts against --max-cost.")
-        yield trial
+        try:
+            yield trial
+        except TrialError:
+            if trial.id == asked.id and not files.attempts(trial):  # it was refused, so there is nothing to continue
+                stack.close()
+                files.remove(trial)
+            raise
 
 
 def _is_unfinished(earlier: Trial, asked: Trial, files: TrialFiles) -> bool:

@@ -2,13 +2,29 @@
 
 from __future__ import annotations
 
+import ast
 import os
 import pickle
 import sys
 from collections.abc import Iterator
 from functools import reduce
 from importlib import import_module
-from typing import Any, NamedTuple
+from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from lumen_otel.sources.protocol import Source
+
+
+class Call(NamedTuple):
+    """One run's call of the function."""
+
+    fields: dict[str, bytes]
+    thread_id: str | None
+    as_script: bool
+    source: Source | None  # the run, if it is loaded already
 
 
 class Loaded(NamedTuple):
@@ -42,13 +58,29 @@ class Line:
         self._answers.close()
 
 
-def load(name: str) -> Any:
+def load(name: str, *, as_script: bool = False) -> Any:
     """What `module:qualified.name` or `path/to/file.py:name` stands for."""
     module, _, path = name.rpartition(":")
     if module.endswith(".py"):
         folder, module = os.path.split(os.path.abspath(module.removesuffix(".py")))
         sys.path.insert(0, folder)
-    return reduce(getattr, path.split("."), import_module(module))
+    return reduce(getattr, path.split("."), (as_script and _as_main(module)) or import_module(module))
+
+
+def _as_main(name: str) -> ModuleType | None:
+    """The recording knows a script's classes and functions as `__main__`'s. So it is loaded as that, less its guard."""
+    spec = find_spec(name)
+    if spec is None or spec.origin is None or not spec.origin.endswith(".py"):
+        return None
+    tree = ast.parse(Path(spec.origin).read_bytes(), spec.origin)
+    guards = [one for one in tree.body if isinstance(one, ast.If) and ast.unparse(one.test) == "__name__ == '__main__'"]
+    if not guards:
+        return None
+    tree.body = [statement for statement in tree.body if statement not in guards]
+    main = sys.modules["__main__"]
+    vars(main).update(__file__=spec.origin, __package__=spec.parent or None)
+    exec(compile(tree, spec.origin, "exec", dont_inherit=True), vars(main))
+    return main
 
 
 def described(error: BaseException) -> str:

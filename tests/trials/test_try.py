@@ -98,7 +98,7 @@ def test_scorers_judge_both_sides_within_the_cap_and_a_bad_one_is_named_first(sh
     shop.programs.write(SCORERS, "checks.py", prelude="")
     for bad in (("--score", "checks:takes_two", *CALL), ("--call", "agent:missing", "--score", "checks:judged")):
         shop.try_(*bad, "--max-cost", "1", status=2)
-        assert f"{bad[0]} {bad[1]}" in shop.said and not shop.provider.requests
+        assert f"{bad[0]} {bad[1]}" in shop.said and not shop.provider.requests and not shop.files.trials()
     scorers = [f"--score=checks:{name}" for name in ("raises", "dies", "refunded", "judged")]
     (attempt,) = shop.try_(*CALL, *scorers, "--max-cost", "1")
     assert attempt.outcome == "same_actions"
@@ -169,6 +169,19 @@ def test_repeats_and_a_control_start_where_the_change_went_live(shop):
     ]
     sent = [request.json["messages"][2]["content"] for request in shop.provider.requests]
     assert sorted(sent) == ["Refunding now."] * 2 + ["Refunding."] * 2
+
+
+def test_a_function_gets_and_passes_on_objects_of_the_scripts_own_classes(shop):
+    order = "import dataclasses\n@dataclasses.dataclass\nclass Order:\n    id: str\nPROMPT ="
+    shop.write(
+        ("PROMPT =", order),
+        ("        answer(order)", "        answer(Order(order))"),
+        ('"content": order}', '"content": order.id}'),
+        ('**json.loads(call["function"]["arguments"])', "order"),
+        ("write(order +", "write(order.id +"),
+    )
+    shop.record("A1")
+    assert outcomes(shop.try_(*CALL)) == ["same"] and shop.refunds == ["A1"]
 
 
 def test_a_module_that_acts_as_it_loads_is_sealed_and_not_shared_between_runs(shop):

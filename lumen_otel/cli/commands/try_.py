@@ -24,8 +24,8 @@ from lumen_otel.cli.output.progress import ProgressLine
 from lumen_otel.cli.output.trial_view import write_trial
 from lumen_otel.cli.reach import obstacle_in
 from lumen_otel.cli.reading import find_run, format_option, no_runs, opened, trace_dir_option
-from lumen_otel.core.config import Settings
 from lumen_otel.core.formatting import counted, dollars
+from lumen_otel.core.model.ids import WHOLE_ID
 from lumen_otel.core.model.scores import ScoreCondition
 from lumen_otel.core.redaction.masker import Masker
 from lumen_otel.integrations.commands.credentials import without_credentials
@@ -197,6 +197,8 @@ def _named_runs(
             run = ExportedFile(name).run if is_file else find_run(directory, name)
         except ValueError as error:
             raise CommandError(str(error)) from None
+        if not WHOLE_ID.fullmatch(run.trace_id):  # it will be part of a file's name
+            raise CommandError(f"{name} holds a run whose id is no trace id.")
         files.setdefault(run.trace_id, os.path.abspath(name) if is_file else None)
     trace_ids = list(files)[: selection.limit]
     return trace_ids, {trace_id: file for trace_id in trace_ids if (file := files[trace_id])}
@@ -230,7 +232,7 @@ def _carry_out(asked: Trial, setting: Setting, program: Sequence[str], exported:
             runner = Runner(
                 settings=settings, trial=trial, exported=exported, change=change, control=control, scorers=scorers
             )
-            _say_expected_cost(runner, requests, settings)
+            _say_expected_cost(runner, requests)
             return runner.run(jobs, stack.enter_context(ProgressLine("Tried", "Ctrl-C keeps what is done.")))
     except TrialError as error:
         raise CommandError(*str(error).splitlines(), status=USAGE) from None
@@ -241,7 +243,7 @@ def _carry_out(asked: Trial, setting: Setting, program: Sequence[str], exported:
         raise click.exceptions.Exit(_INTERRUPTED) from None
 
 
-def _say_expected_cost(runner: Runner, requests: RecordedRequests | None, settings: Settings) -> None:
+def _say_expected_cost(runner: Runner, requests: RecordedRequests | None) -> None:
     """Raises TrialError if the requests could not be sent."""
     trial, usd = runner.trial, 0.0
     for run in runner.runs():
@@ -250,7 +252,7 @@ def _say_expected_cost(runner: Runner, requests: RecordedRequests | None, settin
         change = (requests if requests and trial.model else runner.change).expected_usd(run)
         usd += (trial.repeat or 1) * (change + (run.total_cost_usd if trial.repeat else 0.0))
     runner.trial = trial = msgspec.structs.replace(trial, expected_usd=usd)
-    TrialFiles(Layout(settings.trace_dir)).save(trial)
+    TrialFiles(Layout(runner.settings.trace_dir)).save(trial)
     expected = f"about {dollars(usd)}{' if every model call is live' if trial.has_program else ''}"
     cap = "No --max-cost was given, so nothing will be spent."
     if trial.max_cost_usd is not None:

@@ -70,7 +70,7 @@ def test_the_most_expensive_runs_are_counted_past_those_that_come_with_the_sums(
 @pytest.mark.parametrize(
     ("where", "sort"),
     [
-        (RunFilter(agent=ODD_NAME, tags=(("plan", None),)), "time"),
+        (RunFilter(agent=ODD_NAME, tags=(("plan", None),), with_trials=False), "time"),
         (RunFilter(agent_contains="R", user="u2", min_cost=0.0001, max_cost=3, min_steps=2, max_steps=6), "cost"),
         (RunFilter(MIDDLE, statuses=("failed", "paused", "crashed"), models=("GPT",), tools=("look",)), "duration"),
         (RunFilter(statuses=("running", "stopped", "completed"), parent="ab" * 16, has_errors=True), "tokens"),
