@@ -24,6 +24,7 @@ from lumen_otel.core.dialects.resending import APIS, NotSendableError, resent
 from lumen_otel.core.formatting import counted
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Labels, Run, Span, total_cost
+from lumen_otel.core.model.usage import Usage
 from lumen_otel.core.pricing import Pricer
 from lumen_otel.core.redaction import PLACEHOLDER
 from lumen_otel.errors import StepRefusedError
@@ -80,7 +81,7 @@ class RecordedRequests:
         self._checked_hosts: set[str | None] = set()
 
     def check(self, run: Run) -> str | None:
-        """What the environment lacks for this run's requests, if anything."""
+        """What this run's requests lack, if anything: an endpoint, a key or a price."""
         hosts = {step.call.host for step in run.steps if step.call}
         if hosts <= self._checked_hosts:  # reading a run's requests is slow
             return None
@@ -89,9 +90,12 @@ class RecordedRequests:
             callee = exchanges[-1].callee
             if isinstance(callee, HttpModel) and callee.api in APIS:
                 try:
-                    target_at(APIS[callee.api].address("model", callee.url, os.environ)[0])
+                    target = target_at(APIS[callee.api].address("model", callee.url, os.environ)[0])
                 except NotSendableError as error:
                     return f"Run {run.trace_id[:8]} has requests of {callee.api}, which keep that dialect. {error}"
+                model = self._trial.model
+                if model and self._cost([Usage(model, 1, 1)], target.provider, target.host) is None:
+                    return f"{model} has no price, which --max-cost needs. Give it one under [prices] in lumen.toml."
         return None
 
     def expected_usd(self, run: Run) -> float:
@@ -101,8 +105,8 @@ class RecordedRequests:
             usages = [
                 replace(one, model=model or one.model, cache_read_tokens=0, cache_write_tokens=0) for one in call.usages
             ]
-            cost = self._pricer.price(usages, provider=call.provider, host=call.host, at=time.time())
-            usd += (call.cost.usd if cost.usd is None else cost.usd) or 0.0
+            cost = self._cost(usages, call.provider, call.host)
+            usd += (call.cost.usd if cost is None else cost) or 0.0
         return usd
 
     def attempt(self, job: Job) -> Attempt:
@@ -131,6 +135,9 @@ class RecordedRequests:
     def close(self) -> None:
         self._closing.set()
         self._limits.reservations.close()
+
+    def _cost(self, usages: list[Usage], provider: str | None, host: str | None) -> float | None:
+        return self._pricer.price(usages, provider=provider, host=host, at=time.time()).usd
 
     def _questions(self, job: Job, judging: _Judging) -> Iterator[_Question]:
         """One at a time, since each holds the whole conversation."""

@@ -127,6 +127,13 @@ def test_a_killed_trial_pays_for_no_answer_twice(record, conversation, provider,
     assert (run["outcome"], run["cost_usd"]) == ("same_actions", pytest.approx(3 * OTHER_COST))
 
 
+def test_a_bad_endpoint_or_a_missing_price_is_named_before_any_call(record, ask, provider, lumen):
+    record(ask)
+    assert "is no URL" in lumen(*TRY, status=2, OPENAI_BASE_URL=provider.url.replace("http", "ftp")).stderr
+    assert "mine has no price" in lumen("try", "--model", "mine", "--max-cost", "1", status=2).stderr
+    assert provider.requests == []
+
+
 def test_the_endpoint_is_the_environments_and_never_the_recordings(record, ask, provider, lumen):
     record(ask)
     with Provider() as chosen:

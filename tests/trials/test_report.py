@@ -108,6 +108,12 @@ def test_runs_that_were_chosen_for_failing_improve_by_chance_and_the_control_sho
     assert wording.headline(controlled) == "No difference shown in solved, cost per run."
 
 
+def test_acting_otherwise_than_the_control_is_different_and_not_worse():
+    changes = [tried(run, scored(1), scored(1), outcome="different_actions") for run in range(20)]
+    report = report_of(changes + [tried(run, {}, {}, arm="control") for run in range(20)])
+    assert (comparison(report, "same_actions").verdict, wording.reasons_to_fail(report)) == ("different", [])
+
+
 def test_recorded_text_stays_text(capsys):
     text = "\x1b[2J<img src=x> | [a](http://x.example) @team\n# `b`"
     attempt = tried(0, {"scores": {text: 1}}, {"scores": {text: 0}}, outcome="failed", why=text, notes=(text,))

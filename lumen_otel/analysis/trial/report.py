@@ -16,7 +16,7 @@ from lumen_otel.analysis.trial.paired import Interval, mean_interval
 from lumen_otel.storage.trials import Attempt, Measures, Outcome, Trial
 
 Kind = Literal["score", "cost", "actions", "tokens", "time"]
-Verdict = Literal["better", "worse", "no difference shown", "too few runs"]
+Verdict = Literal["better", "worse", "different", "no difference shown", "too few runs"]
 Pair = tuple[float, float]  # one run's value, before and after
 
 OUTCOMES: tuple[Outcome, ...] = get_args(Outcome)
@@ -85,7 +85,7 @@ class Comparison(NamedTuple):
 
     @property
     def looks_worse(self) -> bool:
-        return self.difference > 0 if self.kind == "cost" else self.difference < 0
+        return self.difference > 0 if self.kind == "cost" else self.kind == "score" and self.difference < 0
 
     def as_json(self) -> dict[str, Any]:
         return {**self._asdict(), "difference": self.difference}
@@ -214,6 +214,8 @@ def _comparison(kind: Kind, name: str, pairs: Sequence[Pair], *, sharing: int) -
         return shown._replace(verdict="too few runs")
     if not interval.excludes_zero:
         return shown._replace(interval=interval, verdict="no difference shown")
+    if kind == "actions":  # a better agent acts differently too
+        return shown._replace(interval=interval, verdict="different")
     return shown._replace(interval=interval, verdict="worse" if shown.looks_worse else "better")
 
 

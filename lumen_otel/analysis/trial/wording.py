@@ -25,6 +25,7 @@ _NOTHING_COMPARED = "No score or cost could be compared."
 _VERDICTS = {
     "worse": "Worse: {}.",
     "better": "Better: {}.",
+    "different": "Its actions differ from the control's by more than chance.",
     "no difference shown": "No difference shown in {}.",
     "too few runs": "No difference shown in {}: too few runs to tell one from chance.",
 }
@@ -78,7 +79,8 @@ def headline(report: TrialReport) -> str:
         found = [one for one in report.comparisons if one.verdict == verdict]
         if names := [one.name if one.kind == "score" else _title(one).lower() for one in found]:
             sentences.append(sentence.format(", ".join(names)))
-    sentences = sentences or [_NOTHING_COMPARED]
+    if not _has_score_or_cost(report):
+        sentences.append(_NOTHING_COMPARED)
     for outcome, verb in (("different_actions", "acted differently"), ("failed", "failed")):
         if count := sum(any(one.outcome == outcome for one in run.changes) for run in report.runs):
             sentences.append(f"{count:,} of {counted(len(report.runs), 'run')} {verb}.")
@@ -164,13 +166,17 @@ def reasons_to_fail(report: TrialReport) -> list[str]:
     compared = {one.name for one in report.comparisons if one.kind == "score"}
     if report.trial.scorers and not compared:
         reasons.append("No run has a score on both sides.")
-    elif not any(one.verdict for one in report.comparisons):
+    elif not _has_score_or_cost(report):
         reasons.append(_NOTHING_COMPARED)
     if failed := report.runs_with(lambda one: one.outcome == "failed"):
         reasons.append(f"{counted(failed, 'run')} failed.")
     if stopped := report.runs_with(lambda one: one.outcome == "stopped"):
         reasons.append(f"A limit stopped {counted(stopped, 'run')}.")
     return reasons
+
+
+def _has_score_or_cost(report: TrialReport) -> bool:
+    return any(one.kind in ("score", "cost") for one in report.comparisons)
 
 
 def _title(comparison: Comparison) -> str:

@@ -17,6 +17,7 @@ const TONES = {
     "medium",
     "changed",
     "different_actions",
+    "different",
   ],
   info: ["running", "paused", "info", "moved"],
 };
