@@ -104,8 +104,13 @@ def summary(report: TrialReport) -> list[str]:
     tries = (*report.changes, *report.controls)
     live, free = sum(one.live_calls for one in tries), sum(one.free_calls for one in tries)
     cap = "" if report.trial.max_cost_usd is None else f" of at most {dollars(report.trial.max_cost_usd)}"
-    served = f"; {counted(free, 'call')} came from recordings" if free else ""
-    return [*lines, f"Spent {dollars(report.spent_usd)}{cap}, with {counted(live, 'live model call')}{served}."]
+    spent, on_tries = dollars(report.spent_usd), dollars(sum(one.spent_usd for one in tries))
+    calls = counted(live, "live model call")
+    purpose = (
+        f" on {calls}" if spent == on_tries else f": {on_tries} on {calls}, the rest on judges or unfinished tries"
+    )
+    lines.append(f"Spent {spent}{cap}{purpose}.")
+    return [*lines, f"{counted(free, 'model call')} came from recordings."] if free else lines
 
 
 def caveats(report: TrialReport) -> list[str]:
@@ -192,7 +197,7 @@ def _row(report: TrialReport, comparison: Comparison) -> Row:
     interval = " to ".join(map(signed, comparison.interval or ()))
     has_other_baseline = comparison.kind == "actions" and not report.against_control
     return Row(
-        title=_title(comparison) + (" (against the control)" if has_other_baseline else ""),
+        title="Actions vs control" if has_other_baseline else _title(comparison),
         runs=f"{comparison.runs:,}",
         before=spell(comparison.before),
         after=spell(comparison.after),
