@@ -168,7 +168,8 @@ class Runner:
         if after is None:
             before, after = whole, measures_of(new, [job.run, *parents, *job.earlier]) if new else None
         attempt = replace(attempt, before=before, after=after, trial_trace_id=new.trace_id if new else None)
-        if not self.trial.scorers or attempt.outcome in ("skipped", "stopped"):
+        is_comparable = job.arm == "change" or not self.trial.has_program  # a control runs none of the program
+        if not (self.trial.scorers and is_comparable) or attempt.outcome in ("skipped", "stopped"):
             return attempt
         original = _scored(job.source, job.run, whole)
         # An original is scored once, since a judge costs money.
