@@ -109,9 +109,9 @@ def test_a_safe_request_that_failed_the_run_is_simply_made_again(api, shop, reco
     assert rerun(record(program)[0], program, mode="resume")[0] == 200
 
 
-def test_a_fresh_uuid_is_tolerated_unless_the_replay_is_strict(api, shop, record):
+def test_a_uuid_that_is_not_repeated_is_tolerated_unless_the_replay_is_strict(api, shop, record):
     def program():
-        return api.post("/refunds", json={"idempotency": str(uuid.uuid4())}).json()
+        return api.post("/refunds", json={"idempotency": str(uuid.UUID(bytes=os.urandom(16), version=4))}).json()
 
     run, result = record(program)
     again, outcome = rerun(run, program, mode="replay")

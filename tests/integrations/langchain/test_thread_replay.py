@@ -204,7 +204,8 @@ def test_each_message_of_a_thread_is_stored_once(record, recordings):
     graph = chain(InMemorySaver(), lambda state: {}, state=state_with("messages"))
     record(lambda: [graph.invoke({"log": [HumanMessage(f"<message {number}>")]}, THREAD) for number in range(20)])
     stored = recordings.every_byte()
-    assert stored.count(b"<message 0>") == stored.count(b"<message 18>") == 2  # as an input, and in the state
+    # As the graph's input and in its state; as the run's argument, with a preview in the journal and the trace JSON.
+    assert stored.count(b"<message 0>") == stored.count(b"<message 18>") == 5
 
 
 @pytest.mark.parametrize("options", [{"mode": "replay"}, {"mode": "fork", "live_from": 1}], ids=["replay", "fork"])
