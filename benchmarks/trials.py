@@ -116,7 +116,7 @@ def try_all(folder, runs):
     if outcomes != ["same"] * runs:
         sys.exit(f"Not every run was the same: {set(outcomes)}")
     print(
-        f"lumen try, {runs:,} runs: {seconds:.1f} s, {cpu:.1f} s of CPU; {own_mb:.0f} MB, {worker_mb:.0f} in a worker"
+        f"lumen try, {runs:,} runs: {seconds:.1f} s, {cpu:.1f} s of CPU; {own_mb:.1f} MB, {worker_mb:.1f} in a worker"
     )
     return seconds, own_mb, worker_mb
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from lumen_otel.core.model.events import Event
 from lumen_otel.core.model.run import Run
@@ -52,7 +52,7 @@ def load_runs(directory: TraceDirectory, trace_ids: Sequence[str]) -> Iterator[L
         origins = {key: origin for key, origin in origins.items() if any(key == tuple(run.segments) for run in runs)}
         for run in runs:
             if (key := tuple(run.segments)) not in origins:
-                origins[key] = replace(directory.origin(run), siblings=[])
+                origins[key] = directory.origin(run, with_siblings=False)
             span_ids = [span.span_id for span in run.spans if span.span_id in exchanges]
             content = {span_id: list(map(_alone, exchanges.pop(span_id))) for span_id in span_ids}
             logged = directory.events(run) if run.has_events else []

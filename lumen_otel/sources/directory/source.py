@@ -103,12 +103,12 @@ class TraceDirectory:
         segments = {segment for run in runs if run.has_events for segment in run.segments}
         return read_events(self.layout, segments, {run.trace_id for run in runs}, self._note)
 
-    def origin(self, run: Run) -> Origin:
+    def origin(self, run: Run, *, with_siblings: bool = True) -> Origin:
         def ask(index: RunIndex) -> Origin:
             headers = index.headers(run.segments)
             commands = {header.command for header in headers if header.command is not None}
             segments = index.segments_of(set(map(writer_of, run.segments)), commands)
-            related = index.ids_in(segments)
+            related = index.ids_in(segments) if with_siblings else []
             at = related.index(run.trace_id) if run.trace_id in related else 0
             nearest = related[max(at - MAX_SIBLINGS // 2, 0) : at + MAX_SIBLINGS // 2]
             siblings = index.load_recorded_in(segments, [trace_id for trace_id in nearest if trace_id != run.trace_id])
