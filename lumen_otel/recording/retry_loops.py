@@ -19,6 +19,7 @@ from typing import Any
 from lumen_otel.core.system.event_loops import current_task, outermost_frame
 from lumen_otel.core.system.own_code import is_programs_own
 from lumen_otel.errors import BudgetExceededError, ReplayDivergedError, StepRefusedError
+from lumen_otel.recording.callers import module_of
 from lumen_otel.recording.worker_loops import loops_around, values_named
 
 PATIENCE_SECONDS = 3.0  # a loop that gives up sooner keeps its own fallback
@@ -147,7 +148,7 @@ def _serves_others(frame: FrameType) -> bool:
     parameters = code.co_varnames[: code.co_argcount]
     if "start_response" in parameters or parameters[-2:] == ("receive", "send"):  # WSGI, ASGI
         return True
-    return _module_of(frame).partition(".")[0] in _SERVER_PACKAGES or "accept" in code.co_names
+    return module_of(frame).partition(".")[0] in _SERVER_PACKAGES or "accept" in code.co_names
 
 
 def _works_off_a_queue(frame: FrameType) -> bool:
@@ -174,7 +175,7 @@ def _names_asked_to_get(code: CodeType) -> frozenset[str]:
 
 def names_lumens_error(frame: FrameType) -> bool:
     """Then it handles the refusal knowingly, and how long it goes on is its own business."""
-    if _module_of(frame).partition(".")[0] == "lumen_otel":
+    if module_of(frame).partition(".")[0] == "lumen_otel":
         return False
     names = frame.f_code.co_names
     values = [frame.f_globals.get(name) for name in names]
@@ -191,11 +192,7 @@ def _with_subclasses(kind: type[StepRefusedError]) -> Iterator[type[StepRefusedE
 
 
 def _speaks_of_retries(frame: FrameType) -> bool:
-    if _module_of(frame).partition(".")[0] == "lumen_otel":
+    if module_of(frame).partition(".")[0] == "lumen_otel":
         return False
-    words = " ".join((_module_of(frame), frame.f_code.co_name, *frame.f_code.co_varnames)).lower()
+    words = " ".join((module_of(frame), frame.f_code.co_name, *frame.f_code.co_varnames)).lower()
     return any(word in words for word in _RETRY_WORDS)
-
-
-def _module_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))

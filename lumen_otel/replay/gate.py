@@ -449,7 +449,7 @@ class ReplayGate(Gate):
     def _is_still_replaying(self) -> bool:
         if self.has_gone_live or self._is_past_the_recording:
             return False
-        return bool(self.still_due()) and "" not in self.shared.notices("live")  # a repeated tool's has its name
+        return bool(self.still_due()) and not self.shared.has_gone_live()
 
     def unchecked(self, activity: str) -> None:
         self.stop(f"A fault in Lumen while {activity} keeps this step from being matched with the recording.")

@@ -24,7 +24,7 @@ from lumen_otel.replay.allow import Allowed, canonical_host
 from lumen_otel.replay.entry import Entry
 from lumen_otel.replay.gate import ReplayGate
 from lumen_otel.replay.handover.progress import is_in_a_unit
-from lumen_otel.replay.io_script import IoEntry, io_entries, io_key, likeness_of
+from lumen_otel.replay.io_script import IoEntry, io_key, likeness_of
 from lumen_otel.replay.match.loose import LooseMatcher
 from lumen_otel.replay.match.matcher import Match, Matcher
 from lumen_otel.replay.plan import Notice
@@ -84,7 +84,7 @@ class IoGate(Gate):
     @cached_property
     def _matcher(self) -> _IoMatcher:
         script = copy.copy(self._script)
-        script.entries, script.has_reconstructed = [*io_entries(self._script)], False
+        script.entries, script.has_reconstructed = [*self._script.io_entries], False
         return _IoMatcher(script, self._shared, self._settings)
 
     @cached_property
@@ -192,7 +192,7 @@ class IoGate(Gate):
 
     def _has_gone_live(self) -> bool:
         if not self._is_live and not self._has_looked:
-            self._is_live = self._steps.has_gone_live or "" in self._shared.notices("live")
+            self._is_live = self._steps.has_gone_live or self._shared.has_gone_live()
             self._has_looked = True
         return self._is_live
 

@@ -75,13 +75,13 @@ def unanswerable_io(script: Script) -> list[Unanswerable]:
     """What a resume, or a fork before its fork point, can neither answer nor do again unasked."""
     if script.plan.is_sealed:
         return []
-    lacking = (entry for entry in io_entries(script) if entry.use == "lacking" and entry.is_own)
+    lacking = (entry for entry in script.io_entries if entry.use == "lacking" and entry.is_own)
     return [Unanswerable(entry.span, entry.why, entry.handle) for entry in lacking]
 
 
 def repeated_by_fork(script: Script) -> list[IoEntry]:
     """The unsafe I/O that the recording finished after the fork point. The fork stops if it is asked for again."""
-    return [entry for entry in io_entries(script) if entry.use == "after_fork" and entry.is_own]
+    return [entry for entry in script.io_entries if entry.use == "after_fork" and entry.is_own]
 
 
 def io_entries(script: Script) -> list[IoEntry]:

@@ -147,6 +147,10 @@ class SharedState:
         whole_lines = self._notices.read_bytes().rpartition(b"\n")[0]
         return [one.text for one in msgspec.json.Decoder(Notice).decode_lines(whole_lines) if one.kind == kind]
 
+    def has_gone_live(self) -> bool:
+        """In any process. A repeated tool does not count, and its notice has its name."""
+        return "" in self.notices("live")
+
     def is_handed_over(self) -> bool:
         return (self.path / "handed").exists()
 

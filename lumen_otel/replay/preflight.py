@@ -14,7 +14,7 @@ from lumen_otel.core.model.run import Run, Span
 from lumen_otel.replay.allow import Allowed
 from lumen_otel.replay.definitions import function_named
 from lumen_otel.replay.entry import Entry
-from lumen_otel.replay.io_script import io_entries, repeated_by_fork, unanswerable_io
+from lumen_otel.replay.io_script import repeated_by_fork, unanswerable_io
 from lumen_otel.replay.repeats import EMBEDDINGS
 from lumen_otel.replay.ways import Obstacle, Way, command_line
 
@@ -142,7 +142,7 @@ def _needed_vectors(script: Script) -> list[Entry]:
     served = (entry for entry in script.entries if entry.action == "serve" and entry.is_own)
     if not (dropped := [entry for entry in served if names.VECTORS_DROPPED in entry.span.details]):
         return []
-    answered = (entry.span for entry in io_entries(script) if entry.use == "answer")
+    answered = (entry.span for entry in script.io_entries if entry.use == "answer")
     skipped = {span.details.get(names.COMMAND_ID, span.span_id) for span in answered}
     if script.plan.is_sealed and not Allowed(script.plan.allow).tool(names.INDEXING):
         skipped.add(names.INDEXING)

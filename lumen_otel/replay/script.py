@@ -19,6 +19,7 @@ from lumen_otel.core.model.run import STEP_KINDS, Run, Span, total_cost
 from lumen_otel.core.system import shell
 from lumen_otel.replay import preflight
 from lumen_otel.replay.entry import Action, Entry
+from lumen_otel.replay.io_script import IoEntry, io_entries
 from lumen_otel.replay.plan import DecisionNeededError, Plan, ReplayError
 from lumen_otel.replay.repeats import ToolRules
 from lumen_otel.replay.unheld_steps import with_derived
@@ -99,6 +100,10 @@ class Script:
         self.remaining, self.taken_along = self._remaining(found)
         self._check_has_content()
         self.entries = [entry for entry in self.remaining if entry.is_askable]
+
+    @cached_property
+    def io_entries(self) -> list[IoEntry]:
+        return io_entries(self)
 
     def command(self, verb: Literal["replay", "resume"], run: str | None = None, *, prefix: str = "") -> str:
         """The start of a command that finds the run, or another beside it, where this one did."""

@@ -169,7 +169,9 @@ class Seal(Gate):
 
     def _has_gone_live(self) -> bool:
         """In any process. A live step with a name is a tool that is repeated amid the replay."""
-        return "" in self._notices("live")
+        with suppress(OSError):
+            return self._shared.has_gone_live()
+        return False
 
     def _by_name(self, effect: Effect) -> Effect:
         hosts = self._names.get(effect.host or "")

@@ -39,7 +39,16 @@ class Use:
     shown: Callable[[Any], Any] = lambda result: result  # the part of a plain result that a person wants to see
 
 
-class ToolStep(ToolCall):
+class AgentsToolCall(ToolCall):
+    """The loop around it would show a refusal to the model and go on, so a refusal stops its agent."""
+
+    def finish(self, result: Any, error: BaseException | None) -> None:
+        if isinstance(error, StepRefusedError):
+            hold(self.span, error)
+        super().finish(result, error)
+
+
+class ToolStep(AgentsToolCall):
     def __init__(self, recorder: Recorder, use: Use, context: Context) -> None:
         inner = getattr(use.function, Declaration.ATTRIBUTE, None)
         inner = inner if isinstance(inner, Declaration) else None
@@ -71,11 +80,6 @@ class ToolStep(ToolCall):
     def reported_failure(self, result: Any) -> Failure | None:
         message = self.use.error_in(result)
         return None if message is None else self.span.failure_from("ToolError", message)
-
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        if isinstance(error, StepRefusedError):
-            hold(self.span, error)
-        super().finish(result, error)
 
     def serve(self, served: RecordedResponse) -> Any:
         self.use.when_served()

@@ -14,8 +14,7 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction.names import LONGEST_NAME, Secrecy, secrecy_of
 from lumen_otel.core.system.event_loops import place_here
-from lumen_otel.errors import StepRefusedError
-from lumen_otel.integrations.frameworks.agent_spans import hold as hold_refusal
+from lumen_otel.integrations.frameworks.tool_steps import AgentsToolCall
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.integrations.tools.agreement import returns_text
 from lumen_otel.integrations.tools.due import DueCall
@@ -38,7 +37,7 @@ _CHECKING = "checking a call of a tool's function"
 _IS_A_FUNCTIONS: Slot[bool] = Slot()
 
 
-class FunctionCall(ToolCall):
+class FunctionCall(AgentsToolCall):
     """The step of a function that has no `@tool`."""
 
     takes_a_due_call = False
@@ -59,11 +58,6 @@ class FunctionCall(ToolCall):
     def restore_shared_state(self, changes: list[Any], stop: Callable[[str], NoReturn]) -> None:
         if self.state is not None:
             self.state.repeat(changes, stop)
-
-    def finish(self, result: Any, error: BaseException | None) -> None:
-        if isinstance(error, StepRefusedError):
-            hold_refusal(self.span, error)
-        super().finish(result, error)
 
 
 class HeldFunction:

@@ -139,7 +139,7 @@ class TrialGate(ReplayGate):
         return self._go_live(request) if is_sampled and not is_in_a_tool else None
 
     def _is_live(self) -> bool:
-        self.has_gone_live = self.has_gone_live or "" in self.shared.notices("live")  # in another process
+        self.has_gone_live = self.has_gone_live or self.shared.has_gone_live()
         return self.has_gone_live
 
     def _check_may_go_live(self, request: ModelRequest) -> None:

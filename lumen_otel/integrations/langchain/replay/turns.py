@@ -13,7 +13,6 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Span
 from lumen_otel.integrations.langchain import snapshots
 from lumen_otel.replay.entry import Entry
-from lumen_otel.replay.io_script import io_entries
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.serve.values import rebuild
 from lumen_otel.storage.journal.exchanges import Exchange
@@ -124,7 +123,7 @@ def recorded_turns(script: Script) -> list[Turn]:
                 else:
                     turns[span.span_id] = Turn([span], [start], run.trace_id in own_ids)
     if script.plan.mode == "resume":
-        for entry in (*script.entries, *io_entries(script)):  # a node that is not run again asks for neither
+        for entry in (*script.entries, *script.io_entries):  # a node that is not run again asks for neither
             _place(entry, spans, turns)
     return sorted(dict.fromkeys(turns.values()), key=lambda turn: turn.span.start_ns)
 
