@@ -25,5 +25,5 @@ def test_its_prices_load_and_an_old_table_is_named(tmp_path):
     (tmp_path / "lumen.toml").write_text(block("toml"))
     assert load_settings().prices["acme-large"].input == 0.003 * 1000
     (tmp_path / "lumen.toml").write_text("[tracing]\nenabled = true")
-    with pytest.raises(ValueError, match=r"tracing in .* is not a setting"):
+    with pytest.raises(ValueError, match=r"enabled in .* is inside the table \[tracing\].* Move it up"):
         load_settings()
