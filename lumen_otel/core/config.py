@@ -450,7 +450,7 @@ def _names(name: str, value: str | list[Any]) -> list[Any]:
         return [item.lower() for item in items if item.lower() != "none"]
     if name == "tool_denylist":  # where one item could be several names, denying both is the safe reading
         words = items[0].split() if isinstance(value, str) and items == [value.strip()] else []
-        parts = [part.strip() for item in items for part in re.split("[,;]", item)]
+        parts = [part.strip() for item in items for part in re.split("[,;|]| #", item)]
         return [*dict.fromkeys(filter(None, [*items, *words, *parts]))]
     return items
 

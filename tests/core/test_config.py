@@ -151,6 +151,8 @@ def test_a_bad_store_is_named_without_its_password(url, monkeypatch):
     [
         ("tool_denylist", "Delete a file, rm", ("Delete a file", "rm")),
         ("tool_denylist", "rm mv", ("rm mv", "rm", "mv")),
+        ("tool_denylist", "rm|mv", ("rm|mv", "rm", "mv")),
+        ("tool_denylist", "rm, mv # unsafe", ("rm", "mv # unsafe", "mv", "unsafe")),
         ("tool_allowlist", "Search *", ("Search *",)),
     ],
 )

@@ -55,6 +55,58 @@ def test_a_thread_that_the_first_request_started(block, kind, billed, limited, r
     assert users_billed(recordings) == billed
 
 
+def test_a_worker_that_fetches_each_job_in_a_method_and_borrows_from_a_pool(limited, recordings):
+    limited()
+    done = threading.Semaphore(0)
+
+    class Worker:
+        def __init__(self):
+            self.jobs, self.pool = queue.Queue(), queue.Queue()
+
+        def next_job(self):
+            return self.jobs.get(timeout=30)
+
+        def borrow(self):
+            return self.pool.get()
+
+        def give_back(self, client):
+            self.pool.put(client)
+
+        def run(self):
+            while self.next_job():
+                client = self.borrow()
+                ask()
+                self.give_back(client)
+                done.release()
+
+    worker = Worker()
+    worker.give_back("a client")
+    serve(trace, lambda job: worker.jobs.put(item=job), worker.run, done)
+    assert users_billed(recordings) == USERS
+
+
+def test_a_task_that_waits_for_jobs_with_a_timeout(limited, recordings):
+    limited()
+
+    async def work(jobs):
+        while True:
+            with suppress(asyncio.TimeoutError):
+                await asyncio.wait_for(asyncio.Queue().get(), 0)
+            answer = await asyncio.wait_for(jobs.get(), 30)
+            answer.set_result(await asyncio.to_thread(ask))
+
+    async def main():
+        jobs, worker = asyncio.Queue(), None
+        for user in USERS:
+            with trace(user_id=user):
+                worker = worker or asyncio.create_task(work(jobs))
+                await jobs.put(answer := asyncio.get_running_loop().create_future())
+                await answer
+
+    asyncio.run(main())
+    assert users_billed(recordings) == USERS
+
+
 @pytest.mark.parametrize("names_its_user", [False, True])
 def test_a_thread_with_a_queue_of_its_own_making(names_its_user, limited, recordings):
     limited()

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from types import FrameType, ModuleType
+from types import CoroutineType, FrameType, ModuleType
 from typing import Any
 
 from opentelemetry.context import Context
@@ -26,6 +26,8 @@ _PASSING_ON = ("lumen_otel.", "asyncio.", "queue", "multiprocessing.queues", "wr
 _ALWAYS_BETWEEN = frozenset({__name__, Patches.__module__, "queue", "asyncio.queues"})  # the quickest to pass over
 
 _arrived: ContextVar[Parent | None] = ContextVar("lumen-job's-sender", default=None)
+# Set for the task in which wait_for reads a queue for a worker, to hand back the job's sender.
+_for_the_waiter: ContextVar[list[Context | None] | None] = ContextVar("lumen-waiting-worker", default=None)
 
 
 class _Senders(dict[int, list[Context]]):
@@ -52,15 +54,18 @@ def follow_queues(common: Patches) -> None:
     patches.when_imported("queue", partial(patch, "put", "get"))
     patches.when_imported("asyncio.queues", partial(patch, "put_nowait", "get_nowait"))
     patches.when_imported("multiprocessing.queues", patch_multiprocessing)
+    if sys.version_info < (3, 12):  # later ones wait in the caller's own task
+        patches.when_imported("asyncio", lambda module: patches.wrap(module, "wait_for", _wait_for))
 
 
 def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any:
     context, senders = get_context(), vars(queue).get(_SENDERS)
-    if not args or (senders is None and not (context and bills_someone(context) and _programs_call())):
+    items = args or [kwargs[name] for name in kwargs.keys() & {"item"}]
+    if not items or (senders is None and not (context and bills_someone(context) and _programs_call())):
         return wrapped(*args, **kwargs)
     if senders is None:
         senders = vars(queue).setdefault(_SENDERS, _Senders())
-    waiting = senders.setdefault(id(args[0]), [])
+    waiting = senders.setdefault(id(items[0]), [])
     waiting.append(context)
     if len(senders) + len(waiting) > _MOST_ITEMS:  # they were taken out in some other way, or nothing takes them
         senders.clear()
@@ -70,7 +75,7 @@ def _put(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any
         with suppress(IndexError):
             waiting.pop()
         if not waiting:
-            senders.pop(id(args[0]), None)
+            senders.pop(id(items[0]), None)
         raise
 
 
@@ -84,8 +89,29 @@ def _get(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) -> Any
             sender = None
         if not waiting:
             senders.pop(id(item), None)
-        if changes_job(sender):
+        if (waiter := _for_the_waiter.get()) is not None:
+            waiter.append(sender)
+        elif changes_job(sender):
             _hand_to_worker(lambda: sender)
+    return item
+
+
+def _wait_for(wrapped: Callable[..., Any], instance: None, args: Any, kwargs: Any) -> Any:
+    is_a_get = args and type(args[0]) is CoroutineType and args[0].__qualname__ == "Queue.get"
+    waiting = wrapped(*args, **kwargs)
+    return _with_its_sender(waiting) if is_a_get and get_context() else waiting
+
+
+async def _with_its_sender(waiting: Awaitable[object]) -> object:
+    senders: list[Context | None] = []
+    token = _for_the_waiter.set(senders)
+    try:
+        item = await waiting
+    finally:
+        with suppress(ValueError):  # the garbage collector closes it in another context
+            _for_the_waiter.reset(token)
+    if senders and changes_job(senders[0]):
+        _hand_to_worker(senders.pop)
     return item
 
 
@@ -124,9 +150,9 @@ def _receive(wrapped: Callable[..., Any], queue: Any, args: Any, kwargs: Any) ->
 def _hand_to_worker(sender: Callable[[], Context | None]) -> None:
     if get_context() and (frame := _programs_call()) is not None:
         with contained("following a job to its worker"):
-            from lumen_otel.recording.worker_loops import takes_jobs
+            from lumen_otel.recording.worker_loops import takes_a_job
 
-            if takes_jobs(frame):
+            if takes_a_job(frame):
                 take_job(sender())
 
 
