@@ -41,6 +41,7 @@ _SECRET_WORD = r"(?i)key|token|secret|pass|pwd|auth|cred"
 _OF_NAMES = frozenset({"key", "token", "secret", "password", "auth", "authorization"})
 _OF_WEAK_PASSWORDS = frozenset({"my", "super", "top", "very", "dev", "test", "change", "insecure"})
 UUID = r"(?i)[\da-f]{8}(?:-[\da-f]{4}){3}-[\da-f]{12}"
+_UUID_AS_HEX = r"[\da-f]{12}4[\da-f]{3}[89ab][\da-f]{15}"
 _KIND_OF_ID = r"(?:user|session|doc|item|order|chunk|row|node|run|job|task|file|msg|cache|img)[_:-]|\w+/[\da-f]{16}"
 _ADDRESS = r"0x[\da-fA-F]{40}"  # on a blockchain, where a token is a coin
 _TECHNICAL = (
@@ -194,4 +195,6 @@ def secret_start(value: str, name: str, secrecy: Secrecy) -> int | None:
             is_a_word = re.fullmatch(r"(?i).{0,4}|passed|failed", secret)
         if not is_a_word and not re.search(r"\s", secret) and not re.fullmatch(_TECHNICAL, secret[:JUDGED_CHARS]):
             return start
+    if name == "key" and re.fullmatch(_UUID_AS_HEX, secret):  # such as an idempotency key
+        return None
     return start if secrecy and is_secret(secret, name, Secrecy.IF_RANDOM) else None
