@@ -242,7 +242,7 @@ def test_a_fault_in_the_guard_refuses_the_call(limited, provider, monkeypatch):
 @pytest.mark.parametrize(
     ("content", "variables", "is_refused"),
     [
-        (b"max_cost_per_run = '5 dollars'", {}, True),
+        (b"max_cost_per_run = 'five dollars'", {}, True),
         (b"max_cost_per_run = 5\nredact = [", {}, True),
         (b"budgte_usd = 5", {}, True),
         (b"budget_usd = 5\n[redact_patterns]\nstaff = 'x*'", {}, True),
@@ -250,7 +250,7 @@ def test_a_fault_in_the_guard_refuses_the_call(limited, provider, monkeypatch):
         (b"[cost]\nbudget_usd = 5", {}, True),
         ("max_iterations = 5".encode("utf-16"), {}, True),
         (b"redact = [", {"budget_usd": 5}, True),
-        (b"", {"max_cost_per_run": "$5"}, True),
+        (b"", {"max_cost_per_run": "5 euros"}, True),
         (b"", {"config": "missing.toml"}, True),
         (b"# budget_usd = 5\nmax_size_gb = 2\nredact = [", {}, False),
         (b"", {"content_capture": "some"}, False),

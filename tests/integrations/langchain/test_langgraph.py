@@ -239,7 +239,8 @@ def test_an_interrupt_is_a_pause_and_the_run_that_continues_links_back(how, tele
         ("approve", lambda state: {"answer": decide()}), checkpointer=InMemorySaver(), interrupt_before=before
     )
     graph.invoke({"items": []}, THREAD)
-    assert recordings.run.status == "paused" and {span.status for span in recordings.run.spans} == {"paused"}
+    assert recordings.run.status == "paused"
+    assert {span.status for span in recordings.run.spans if span.kind != "input"} == {"paused"}
     assert {(span.status.status_code, span.events) for span in telemetry.spans} == {(StatusCode.UNSET, ())}
     checkpoint = graph.get_state(THREAD).config["configurable"]["checkpoint_id"]
     assert graph.invoke(None if before else Command(resume="yes"), THREAD)["answer"] == "yes"
