@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import json
 import os
 import re
 from collections.abc import Callable
 from functools import cache
 
 from lumen_otel import Redactor, Settings
-from lumen_otel.investigate.code_secrets import secrets_in
 
 _PLACEHOLDER = re.compile(r"(\[masked:[\w-]+:[0-9a-f]{8}\])")
 
@@ -31,17 +29,10 @@ class PromptMasker:
 
     def lines(self, text: str, file_name: str) -> list[str]:
         """Masked whole, since a part of a secret is not recognised. A key of many lines leaves blank ones."""
-        masked = self._as_code(self.text(text), file_name)
+        masked = self._redactor.mask_file(self.text(text), file_name)
         if masked.count("\n") != text.count("\n"):
             masked = _with_lines_of(text, masked)
         return [line.removesuffix("\r") for line in masked.removesuffix("\n").split("\n")] if masked else []
-
-    def _as_code(self, text: str, file_name: str) -> str:
-        pieces, done = [], 0
-        for start, end, _ in secrets_in(text, file_name):
-            pieces += [text[done:start], json.loads(self._redactor.conceal(json.dumps(text[start:end]).encode()))]
-            done = end
-        return "".join(pieces) + text[done:]
 
 
 def _with_lines_of(text: str, masked: str) -> str:

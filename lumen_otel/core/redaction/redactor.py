@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from lumen_otel.core.dialects.streams.pieces import delta_pieces
@@ -29,6 +30,16 @@ class Redactor:
     def mask_text(self, text: str) -> str:
         edits = self._editor.text_edits(text)
         return apply_edits(text, edits) if edits else text
+
+    def mask_file(self, text: str, file_name: str) -> str:
+        """For a file that is to leave the machine, after `mask_text`: doubtful values are masked too."""
+        from lumen_otel.core.redaction.source_files import secrets_in
+
+        pieces, done = [], 0
+        for start, end, _ in secrets_in(text, file_name):
+            pieces += [text[done:start], json.loads(self.conceal(json.dumps(text[start:end]).encode()))]
+            done = end
+        return "".join(pieces) + text[done:]
 
     def mask_json(self, raw: bytes) -> bytes:
         """Mask a JSON value and keep it valid. Anything else is masked as text."""
