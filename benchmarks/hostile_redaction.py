@@ -29,6 +29,10 @@ TEXTS = [
     *(("", piece) for piece in ["token=a1&", "secrets:\n", "pass ", "pw='", "<key>", "curl -u ", "login(", "echo a|"]),
     *(("", piece) for piece in ["cookie:a=b;", "kind: Secret\ndata:\n", ":5432:a", "$2a$10$", "name: PASSWORD\n"]),
     *(("password", piece) for piece in [" ", "\n", "\\", "aB3", '":"']),
+    *(
+        ("", piece)
+        for piece in ["token=a1b2c3&", "user,password\n", "---+---,password\n", "secretword,a\n", "Client('"]
+    ),
     ("Authorization:", " "),
     ('"', "\\u0031"),
 ]

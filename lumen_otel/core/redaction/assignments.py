@@ -97,8 +97,8 @@ def find_assignments(
         at = 0
         while found := cue.search(lower, at):
             at = found.end()
-            if lower.startswith("word", at):
-                spans += [(*span, SECRET) for span in secrets_in_a_column(text, at + len("word"))]
+            if lower.startswith("password", found.start()):
+                spans += [(*span, SECRET) for span in secrets_in_a_column(text, found.start() + len("password"))]
             if not (rest := _rest_of_a_name().match(lower, at)):
                 continue
             name = _name_before(text, at := rest.end())

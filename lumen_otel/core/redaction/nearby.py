@@ -66,7 +66,9 @@ def secrets_in_a_column(text: str, end: int) -> Iterator[tuple[int, int]]:
         later, at = header[0].count(separator), header.end()  # counted from the end, since a line may have a margin
         while row := re.compile(r"[\r\n\v]{1,16}([^\r\n\v]{1,2000})").match(text, at):
             at, cells = row.end(), row[1].split(separator)
-            if len(cells) <= max(later, 1) or re.search(r"(?i)password *(?:[,|\t]|$)", row[1]):
+            if re.search(r"(?i)password *(?:[,|\t]|$)", row[1]):  # the next table's header
+                return
+            if len(cells) <= max(later, 1):
                 if re.search(r"-{3}\+-{3}", row[1]):
                     continue
                 return
