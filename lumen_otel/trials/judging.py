@@ -12,9 +12,11 @@ from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.scores import checked_value
 from lumen_otel.distro.activation import instrument
 from lumen_otel.distro.limits import enforce_limits
+from lumen_otel.errors import StepRefusedError
 from lumen_otel.recording import current
-from lumen_otel.recording.gates import Gate
+from lumen_otel.recording.gates import Decision, Gate
 from lumen_otel.recording.open_span import OpenSpan, Trial
+from lumen_otel.recording.step_requests import ModelRequest, StepRequest
 from lumen_otel.trials.scored_run import ScoredRun
 from lumen_otel.trials.worker import Line, described, load
 
@@ -29,6 +31,19 @@ class _Linking(Gate):
         root.note({**self.details})
 
 
+class _Rehearsal(Gate):
+    """Refuses model calls while a scorer is only being checked."""
+
+    is_on = has_refused = False
+
+    def before(self, request: StepRequest) -> Decision:
+        yield from ()
+        if self.is_on and isinstance(request, ModelRequest):
+            self.has_refused = True
+            raise StepRefusedError("The scorer was only being checked, for which nothing is spent.")
+        return None
+
+
 def main() -> None:
     line = Line()
     questions = line.questions()
@@ -37,7 +52,7 @@ def main() -> None:
     if (recorder := current.recorder) is None:
         sys.exit("Lumen is switched off, so a judge's spend could not be capped.")
     recorder.work_for(Trial(trial_id, max_cost_usd))
-    recorder.gates = (linking := _Linking(trial_id), *recorder.gates)
+    recorder.gates = (linking := _Linking(trial_id), rehearsal := _Rehearsal(), *recorder.gates)
     enforce_limits(recorder)
     scorers = {}
     for name in functions:
@@ -48,11 +63,12 @@ def main() -> None:
             line.answer(f"--score {name} is no function that takes a run: {described(error)}")
             return
     line.answer(None)
-    for name, run in questions:
+    for name, run, may_spend in questions:
+        rehearsal.is_on, rehearsal.has_refused = not may_spend, False
         linking.details[names.TRIES] = (run.original or run).trace_id
         answer = _score(scorers[name], run)
         recorder.close()  # the trial ends this process without a word
-        line.answer(answer)
+        line.answer(None if rehearsal.has_refused else answer)
 
 
 def _score(scorer: Callable[[ScoredRun], Any], run: ScoredRun) -> tuple[float | None, str | None]:

@@ -9,6 +9,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from dataclasses import replace as changed
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -33,6 +34,7 @@ from lumen_otel.trials.scoring import Scorers, score_name
 from lumen_otel.trials.way import Job, TrialError, Way
 
 _LONGEST_TEXT = 2000
+_REHEARSED_RUNS = 3
 
 
 @dataclass(kw_only=True)
@@ -63,6 +65,8 @@ class Runner:
         yield from self._directory.each_run(self._stored_ids())
 
     def run(self, jobs: int, progress: Callable[[int, int], None]) -> Trial:
+        if self.trial.scorers and not self._done:
+            self._rehearse_scorers()
         pending: set[Future[None]] = set()
         finished = 0
 
@@ -96,6 +100,27 @@ class Runner:
         with suppress(LedgerError), closing(open_ledger(self.settings)) as ledger:
             return sum(one.used + one.held for one in ledger.balances(key).values()) / UNITS_PER_DOLLAR
         return sum(attempt.spent_usd for attempt in self._files.attempts(self.trial))
+
+    def _rehearse_scorers(self) -> None:
+        try:
+            self.scorers.rehearse(list(islice(self._scorable_originals(), _REHEARSED_RUNS)))
+        except TrialError as error:
+            raise TrialError(self._masked(str(error))) from None
+
+    def _scorable_originals(self) -> Iterator[ScoredRun]:
+        for job in self._jobs():
+            if _why_unfit(job.run):
+                continue
+            try:
+                original = _scored(job.source, job.run, measures_of(job.run, self._parents(job.run)))
+            except Exception:  # its own attempt reports a damaged recording
+                continue
+            if original.question or original.answer:
+                yield original
+
+    def _parents(self, run: Run) -> list[Run]:
+        """A resume or a fork was answered in part from another run."""
+        return [parent] if (parent := self._load(run.parent_trace_id)) is not None else []
 
     def _stored_ids(self) -> list[str]:
         return [trace_id for trace_id in self.trial.trace_ids if trace_id not in self.exported]
@@ -160,8 +185,7 @@ class Runner:
         return replace(attempt, agent=job.run.agent_id, why=self._masked(attempt.why), notes=notes)
 
     def _measured(self, job: Job, attempt: Attempt, done: list[Attempt]) -> Attempt:
-        parent_id = job.run.parent_trace_id  # a resume or a fork was answered from it in part
-        parents = [run for run in [self._load(parent_id)] if run is not None]
+        parents = self._parents(job.run)
         whole = measures_of(job.run, parents)
         new = self._load(attempt.trial_trace_id)
         before, after = replace(attempt.before, scores=whole.scores), attempt.after
@@ -177,9 +201,8 @@ class Runner:
         ours = set(map(score_name, self.trial.scorers))  # a stored score of that name is another judge's
         kept = {name: value for name, value in before.scores.items() if name not in ours}
         attempt = replace(attempt, before=replace(before, scores={**kept, **scores}))
-        if (
-            attempt.outcome == "same" and after is not None and self.trial.has_program
-        ):  # so a judge would only add noise
+        is_unchanged = attempt.outcome == "same" and self.trial.has_program  # so a judge would only add noise
+        if is_unchanged and after is not None:
             after = replace(after, scores={**after.scores, **{name: scores[name] for name in ours & {*scores}}})
         elif new is not None and after is not None and attempt.has_finished:
             new_scores, new_notes = self.scorers.scores(_scored(self._directory, new, after, original))
