@@ -27,6 +27,13 @@ def scored(value, **others):
     return {"scores": {"solved": value}, **others}
 
 
+def test_runs_whose_scores_moved_do_not_crowd_a_held_call_out_of_the_report(capsys):
+    moved = [tried(number, before=scored(0), after=scored(1)) for number in range(9)]
+    held = tried(9, scored(0), {}, outcome="different_actions", has_finished=False, why="It called cancel().")
+    write_trial(report_of([*moved, held]), "text", trace_dir=None)
+    assert "It called cancel()." in capsys.readouterr().out
+
+
 def test_the_simulation_has_the_noise_of_tau_bench():
     assert sum(2 * chance * (1 - chance) * count for chance, count in TASKS.items()) == 29
 
@@ -102,7 +109,7 @@ def test_a_trial_that_compared_nothing_does_not_pass(outcome):
 def test_runs_that_were_chosen_for_failing_improve_by_chance_and_the_control_shows_that():
     changes = [tried(run, scored(0), scored(run % 2)) for run in range(40)]
     controls = [tried(run, scored(0), scored(1 - run % 2), arm="control") for run in range(40)]
-    assert "Every recorded run has the same solved" in " ".join(wording.caveats(report_of(changes)))
+    assert "Every recorded run has the same score for solved" in " ".join(wording.caveats(report_of(changes)))
     controlled = report_of(changes + controls, command=(), model="m")
     assert comparison(controlled, "solved")[4:6] == (0.5, 0.5)
     assert wording.headline(controlled) == "No difference shown in solved, cost per run."

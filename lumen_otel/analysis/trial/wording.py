@@ -232,8 +232,8 @@ def _score_caveats(report: TrialReport) -> list[str]:
         recorded = {one.before.scores[name] for one in report.changes if name in one.before.scores}
         if comparison.verdict in ("better", "worse") and len(recorded) == 1 and not report.against_control:
             found.append(
-                f"Every recorded run has the same {name}. If they were chosen by it, a second try would move it "
-                "with no change at all."
+                f"Every recorded run has the same score for {name}. If they were chosen by it, a second try would "
+                "move it with no change at all."
             )
     return found
 

@@ -94,4 +94,8 @@ def _columns(report: TrialReport) -> list[Column]:
 def _changed_most(report: TrialReport) -> list[TriedRun]:
     """A run that was stopped or skipped did not change, and the caveats have it."""
     compared = (run for run in report.by_change() if run.gravest.outcome not in ("skipped", "stopped"))
-    return [run for run in compared if run.gravest.outcome != "same" or wording.changes_in(report, run)][:_MOST_RUNS]
+    changed = [run for run in compared if run.gravest.outcome != "same" or wording.changes_in(report, run)]
+    # A held run has no score, so runs whose scores moved would crowd out every held call.
+    acted = [run for run in changed if run.gravest.outcome == "different_actions"][:_MOST_RUNS]
+    shown = {run.trace_id for run in (*changed[:_MOST_RUNS], *acted)}
+    return [run for run in changed if run.trace_id in shown]
