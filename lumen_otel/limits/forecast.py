@@ -27,6 +27,7 @@ UNSEEN_INPUT_ALLOWANCE = 20_000
 AUDIO_ALLOWANCE_SECONDS = 600
 PAGE_ALLOWANCE = 100
 FIRST_CALL_FACTOR = 4  # many first calls can start together, with nothing known of any
+TRIAL_SHARE = 0.1  # of a trial's cap: the least that it reserves in place of an allowance
 
 _RECENT_CALLS = 16
 _PER_NEW_TURN = 32
@@ -169,6 +170,17 @@ class Forecaster:
             return Bounds(held, held)
         needed = _price(forecast, pricer, least_in, least_out, audio_seconds=1, pages=1)
         return Bounds(held if isinstance(needed, str) else min(needed, held), held)
+
+
+def trial_bounds(bounds: Bounds, forecast: Forecast, pricer: Pricer, cap: int, recorded: tuple[int, int]) -> Bounds:
+    """All that is held must be free, so that the cap is kept. A whole allowance would be more than a small cap has."""
+    if bounds.needed == bounds.held:
+        return bounds
+    read, written = recorded
+    like_recorded = _price(forecast, pricer, max(read, forecast.input_tokens), 2 * written, audio_seconds=1, pages=1)
+    enough = max(bounds.needed, int(cap * TRIAL_SHARE), 0 if isinstance(like_recorded, str) else like_recorded)
+    held = min(bounds.held, enough)
+    return Bounds(held, held)
 
 
 def _unmarked(value: Any, depth: int) -> Hashable:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import sys
+import time
 from collections.abc import Generator
 from contextlib import suppress
 from typing import TYPE_CHECKING, NamedTuple
@@ -12,6 +13,7 @@ from opentelemetry import context as otel_context
 
 from lumen_otel.core.config import Settings, UnknownLimits, matches_any
 from lumen_otel.core.formatting import counted
+from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import STEP_KINDS, Labels, ModelCall
 from lumen_otel.core.model.usage import READ_IN_PART, Cost
 from lumen_otel.core.pricing import load_price_table
@@ -20,7 +22,7 @@ from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import BudgetExceededError, StepRefusedError
 from lumen_otel.limits import refusals
 from lumen_otel.limits.accounts import Account, period_accounts, run_accounts, units
-from lumen_otel.limits.forecast import Bounds, Forecast, Forecaster, Unpriced
+from lumen_otel.limits.forecast import Bounds, Forecast, Forecaster, Unpriced, trial_bounds
 from lumen_otel.limits.loops import LoopCounter, call_key
 from lumen_otel.limits.reservations import Charge, Reservation, Reservations
 from lumen_otel.recording import current
@@ -92,7 +94,10 @@ class LimitsGate(Gate):
             self._admit_tool(request)
         else:
             budgets = period_accounts(span.destination, span.labels, span.recorder.trial)
+            asked_ns = time.monotonic_ns() if span.recorder.trial is not None else None
             yield from self._admit_call(request, accounts + budgets)
+            if asked_ns is not None:  # a trial compares the model's time, and this is none of it
+                span.note({names.TRIAL_WAITED_MS: (time.monotonic_ns() - asked_ns) / 1e6})
         return None
 
     def answered(self, request: StepRequest, response: RecordedResponse) -> None:
@@ -233,8 +238,9 @@ class LimitsGate(Gate):
                 _check_context(span, forecast, share)
             if in_dollars is not None:
                 bounds = self._bounds(span, forecast, in_dollars)
-                if any(account.scope == "trial" for account in accounts):  # a stop costs a trial only one re-run
-                    bounds = Bounds(bounds.held, bounds.held)
+                if (trial := span.recorder.trial) is not None:
+                    cap = units(trial.max_cost_usd or 0.0)
+                    bounds = trial_bounds(bounds, forecast, span.destination.pricer, cap, trial.recorded_tokens)
         calls = int(request.number == 1)  # an SDK's retry is the same call
         reservation = self.reservations.reservation(request, accounts, bounds, calls) if accounts else None
         self._flights[span.span_id] = _Flight(forecast, reservation)

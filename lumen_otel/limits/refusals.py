@@ -42,9 +42,13 @@ def over_limit(
         facts += (
             f", and {spelled(balance.held)} held for calls in flight. This call needs {spelled(needed)}, {obstacle}"
         )
+    elif account.scope == "trial":
+        facts += f", and this call needs {spelled(needed)} reserved for its input and for a long answer"
     elif not account.counts_calls:
         facts += f", and this call needs {spelled(needed)} reserved for its input and its maximum of output tokens"
-    moves = "Raise the limit" if account.limit else "0 allows nothing: raise or unset the limit"
+    moves = (
+        "Raise the limit" if account.limit or account.scope == "trial" else "0 allows nothing: raise or unset the limit"
+    )
     if account.period is not None and account.limit:
         moves += f" or wait until {period_end(account.period):%Y-%m-%d %H:%M} UTC"
     return BudgetExceededError(

@@ -87,7 +87,8 @@ class Reservations:
     def reserve(self, reservation: Reservation) -> Generator[float, None, None]:
         span = reservation.span
         max_wait = span.destination.settings.budget_wait_seconds
-        if not reservation.can_wait and on_event_loop():
+        is_a_trials = span.recorder.trial is not None  # it serves nobody, and a refusal would stop all of it
+        if not (reservation.can_wait or is_a_trials) and on_event_loop():
             max_wait = min(max_wait, BLOCKED_LOOP_SECONDS)
         own: list[Reservation] | None = None
         pause, deadline, last_used = _FIRST_PAUSE, 0.0, None

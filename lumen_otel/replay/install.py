@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from lumen_otel.core.config import Settings
 from lumen_otel.core.dialects import key_variables
+from lumen_otel.core.model.run import most_tokens
 from lumen_otel.recording import current
 from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.open_span import Trial
@@ -36,7 +37,9 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
     trial = None
     try:
         script = script or Script(shared.plan())
-        added, is_silent, trial = _gates(script, shared, settings), script.plan.mode == "replay", script.plan.trial
+        added, is_silent = _gates(script, shared, settings), script.plan.mode == "replay"
+        if (options := script.plan.trial) is not None:
+            trial = Trial(options.id, options.max_cost_usd, options.model, most_tokens(script.run))
         if script.plan.hands_over:
             added = (ProgressGate(shared), *added)
         shared.notify(Notice("joined"))
@@ -47,7 +50,7 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
     start_listening()
     recorder = current.start(settings, True, is_silent=is_silent)
     recorder.gates = (*added, *recorder.gates)
-    recorder.work_for(None if trial is None else Trial(trial.id, trial.max_cost_usd, trial.model))
+    recorder.work_for(trial)
     return recorder
 
 

@@ -27,7 +27,6 @@ class TrialOptions(msgspec.Struct, frozen=True, kw_only=True):
 
     id: str  # names the trial's account in the ledger, and is noted on each of its runs
     max_cost_usd: float | None = None  # for the whole trial. None: no live call is made.
-    all_live: bool = False  # no model call is answered from the recording, as for a repeat or a control
     model: str | None = None  # takes the place of the model in the program's requests
     other_runs: tuple[str, ...] = ()  # full trace ids, whose recordings may answer a read-only tool
     paid_runs: tuple[str, ...] = ()  # earlier tries at this very re-run, whose live answers are used again

@@ -32,8 +32,13 @@ def measures_of_steps(all_steps: Sequence[Span], gaps: int = 0) -> Measures:
         tool_calls=sum(step.kind == "tool" for step in steps),
         input_tokens=sum(call.input_tokens or 0 for call in calls),
         output_tokens=sum(call.output_tokens or 0 for call in calls),
-        model_ms=sum(step.duration_ms or 0.0 for step in models),
+        model_ms=sum(map(_model_ms, models)),
     )
+
+
+def _model_ms(step: Span) -> float:
+    waited_ms: float = step.details.get(names.TRIAL_WAITED_MS) or 0.0
+    return max((step.duration_ms or 0.0) - waited_ms, 0.0)
 
 
 def _lacks_a_price(step: Span) -> bool:

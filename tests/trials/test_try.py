@@ -83,7 +83,11 @@ def judged(run):
     return "quick" in verdict["content"]
 
 def raises(run):
-    raise ValueError("no opinion")
+    if run.original:
+        raise ValueError("no opinion")
+
+def misspelt(run):
+    return run.anser
 
 def dies(run):
     return os._exit(7) if run.original else 1
@@ -96,7 +100,9 @@ def test_scorers_judge_both_sides_within_the_cap_and_a_bad_one_is_named_first(sh
     shop.record("A1")
     shop.write(QUICK)
     shop.programs.write(SCORERS, "checks.py", prelude="")
-    for bad in (("--score", "checks:takes_two", *CALL), ("--call", "agent:missing", "--score", "checks:judged")):
+    judged = ("--score", "checks:judged")
+    bad_scorers = [("--score", f"checks:{name}", *judged, *CALL) for name in ("takes_two", "misspelt")]
+    for bad in (*bad_scorers, ("--call", "agent:missing", *judged)):
         shop.try_(*bad, "--max-cost", "1", status=2)
         assert f"{bad[0]} {bad[1]}" in shop.said and not shop.provider.requests and not shop.files.trials()
     scorers = [f"--score=checks:{name}" for name in ("raises", "dies", "refunded", "judged")]
@@ -106,6 +112,15 @@ def test_scorers_judge_both_sides_within_the_cap_and_a_bad_one_is_named_first(sh
     assert attempt.after.scores == {"refunded": 1, "judged": 1}
     assert "ValueError: no opinion" in attempt.notes[0] and "status 7" in attempt.notes[-1]
     assert len(shop.provider.requests) == 4 and shop.trial.spent_usd == pytest.approx(4 * shop.CALL_USD)
+
+
+def test_calls_that_set_no_maximum_fit_a_small_cap_and_keep_a_smaller_one(shop):
+    shop.write(unbounded := (', "max_tokens": 100', ""))
+    shop.record("A1", "B2", "C3", "D4")
+    shop.write(unbounded, QUICK)
+    assert outcomes(shop.try_(*CALL, "--max-cost", str(16 * shop.CALL_USD))) == ["same_actions"] * 4
+    assert "stopped" in outcomes(shop.try_(*CALL, "--max-cost", str(cap := 5.5 * shop.CALL_USD)))
+    assert 0 < shop.trial.spent_usd <= cap
 
 
 def interrupt(shop, number, *arguments):

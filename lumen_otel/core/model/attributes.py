@@ -83,6 +83,7 @@ TRIES = "lumen.run.tries"  # the run on whose recording a trial made this one
 TRIAL_ID = "lumen.trial.id"
 ASKS_AGAIN = "lumen.trial.asks_again"  # the recorded step whose request this one put to a model again
 BORROWED_FROM = "lumen.trial.borrowed_from"  # the other run whose recording answered this read-only tool
+TRIAL_WAITED_MS = "lumen.trial.waited_ms"  # of a live call's time, what the limits took before it was sent
 CACHE_MISSES = "lumen.cache.misses"  # keyed digests of what a library's cache did not hold just before this step
 REPLAY_OF = "lumen.replay.of"  # the recorded span that this one was served from, or does again
 REPLAY_SAVED_USD = "lumen.replay.saved_usd"

@@ -118,7 +118,7 @@ class TrialGate(ReplayGate):
         endpoint = request.attempt.target.endpoint
         # An embedding or a count of tokens is the same each time, so it is never worth asking again.
         is_sampled = endpoint.billable and not request.attempt.is_embedding
-        must_be_live = is_sampled and (self.options.all_live or self._is_live())
+        must_be_live = is_sampled and self._is_live()
         match = self._match(request, key)
         if match is not None and match.entry.action == "serve" and not must_be_live:
             self._note_if_masked(match.entry)

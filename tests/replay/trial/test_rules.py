@@ -226,14 +226,14 @@ def test_re_runs_that_go_at_once_never_pass_the_cap_and_charge_no_user(bench, mo
     assert account["used"] == pytest.approx(total_cost(run.spans))
 
 
-def test_all_live_asks_again_and_an_interrupted_try_is_not_paid_for_twice(bench):
+def test_an_interrupted_try_is_not_paid_for_twice(bench):
     run = bench.record(LOOP)
 
-    first = bench.attempt(run, all_live=True)
-    assert (first.outcome, first.free_calls, first.live_calls, len(bench.model.requests)) == ("same_actions", 0, 4, 4)
+    first = bench.attempt(run, changed := prompt("Please lookup:A1 refund:A1"))
+    assert (first.outcome, first.free_calls, first.live_calls, len(bench.model.requests)) == ("same_actions", 1, 3, 3)
 
-    again = bench.attempt(run, all_live=True, paid_runs=(first.trace_id,))
-    assert (again.live_calls, again.live_usd, bench.model.requests) == (4, pytest.approx(4 * CALL_USD), [])
+    again = bench.attempt(run, changed, paid_runs=(first.trace_id,))
+    assert (again.live_calls, again.live_usd, bench.model.requests) == (3, pytest.approx(3 * CALL_USD), [])
 
 
 def test_only_the_chosen_one_of_a_scripts_runs_is_tried(bench):
