@@ -7,12 +7,12 @@ from math import fsum
 from typing import Any
 
 from lumen_otel.analysis.run.content import ContentReader
-from lumen_otel.analysis.run.plain_steps import Step, plain_step
+from lumen_otel.analysis.run.plain_steps import Step, WithSteps, plain_step
 from lumen_otel.pytest_plugin.sending import SentRequest
 from lumen_otel.pytest_plugin.session import Session
 
 
-class LumenRun:
+class LumenRun(WithSteps):
     """The steps so far, in start order. Every value is the recording's, so a replay gives the same ones."""
 
     def __init__(self, session: Session) -> None:
@@ -28,18 +28,6 @@ class LumenRun:
         reader = ContentReader(exchanges)
         in_order = sorted(spans, key=lambda span: (span.start_ns, span.span_id))
         return [plain_step(span, reader) for span in in_order if not span.is_gap]
-
-    @property
-    def model_calls(self) -> list[Step]:
-        return [step for step in self.steps if step.kind == "llm"]
-
-    @property
-    def tool_calls(self) -> list[Step]:
-        return [step for step in self.steps if step.kind == "tool"]
-
-    @property
-    def tool_names(self) -> list[str]:
-        return [step.name for step in self.tool_calls]
 
     @property
     def total_cost_usd(self) -> float:

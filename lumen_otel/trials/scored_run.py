@@ -8,14 +8,14 @@ from typing import Any
 
 from lumen_otel.analysis.run.content import ContentReader
 from lumen_otel.analysis.run.inputs import inputs_of
-from lumen_otel.analysis.run.plain_steps import Step, plain_step
+from lumen_otel.analysis.run.plain_steps import Step, WithSteps, plain_step
 from lumen_otel.core.model.run import Run
 from lumen_otel.core.model.values import plain_value
 from lumen_otel.storage.journal.exchanges import Exchange
 
 
 @dataclass(frozen=True, kw_only=True)
-class ScoredRun:
+class ScoredRun(WithSteps):
     """An original or a trial's run, in plain values and masked as it is stored."""
 
     trace_id: str
@@ -26,18 +26,6 @@ class ScoredRun:
     steps: list[Step]
     total_cost_usd: float | None  # with answered steps at their recorded cost; None when it is not wholly known
     original: ScoredRun | None = None  # for a trial's run
-
-    @property
-    def model_calls(self) -> list[Step]:
-        return [step for step in self.steps if step.kind == "llm"]
-
-    @property
-    def tool_calls(self) -> list[Step]:
-        return [step for step in self.steps if step.kind == "tool"]
-
-    @property
-    def tool_names(self) -> list[str]:
-        return [step.name for step in self.tool_calls]
 
 
 def scored_run(

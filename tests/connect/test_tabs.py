@@ -199,7 +199,7 @@ def test_lumen_ais_samples_are_one_stitched_lifecycle(page, lumen, tmp_path):
         expect(page.locator(".causal-record")).to_have_count(12)
         for words in ("read_manifest", "open_change_ticket", "resumed from lumen-sample-run-a", "Causal sidecar"):
             expect(page.locator("main")).to_contain_text(words)
-        found = page.request.get(f"{url}/api/runs/{trace_id_for('lumen-sample-run-b')}/lifecycle").json()
+        found = page.request.get(f"{url}/api/runs/{trace_id_for('lumen-sample-run-b')}/lifecycle?token={TOKEN}").json()
         assert [(run["status"], bool(run["stitch"])) for run in found["runs"]] == [
             ("failed", False),
             ("completed", True),

@@ -117,7 +117,9 @@ def test_content_goes_out_once_and_masked_after_a_fork_under_the_programs_own_id
         OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY",
     )
     spans = cluster.spans()
-    assert sorted(span.span_id.hex() for span in spans) == sorted(span.span_id for span in recordings.run.spans)
+    assert sorted(span.span_id.hex() for span in spans) == sorted(
+        span.span_id for span in recordings.run.spans if span.kind != "input"
+    )
     assert {span.span_id.hex()[:3] for span in spans} | {recordings.run.trace_id[:3]} == {"abc"}
     calls = [attributes_of(span) for span in spans if span.name.startswith("chat")]
     child, parent, queued = sorted(call["gen_ai.input.messages"] for call in calls)

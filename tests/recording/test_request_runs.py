@@ -26,8 +26,10 @@ from starlette.routing import Mount, Route, WebSocketRoute
 import lumen_otel
 from lumen_otel import BudgetExceededError, scope, trace
 from lumen_otel.core.model import attributes as names
+from lumen_otel.core.redaction.masker import Masker
 from lumen_otel.distro.hosts.served_request import request_name, route_of
 from lumen_otel.distro.hosts.wsgi import serve_wsgi
+from lumen_otel.integrations.http.served_content import Head, request_fields
 from lumen_otel.recording import io_log, units
 from lumen_otel.recording.outside import admitted
 from tests.support.processes import eventually
@@ -403,3 +405,20 @@ def test_aiohttps_requests_are_runs_with_their_input(telemetry, recordings):
 )
 def test_a_name_holds_no_id(path, rule, name):
     assert request_name("GET", path, rule and route_of(*rule)) == f"GET {name}"
+
+
+@pytest.mark.parametrize(
+    ("content_type", "body"),
+    [
+        (b"application/json", b'{"card": {"cardCvc": 737}, "otp": "737737", "count": 555}'),
+        (b"application/x-www-form-urlencoded", b"cvv=737&mfa_code=737737&count=555"),
+        (
+            b"multipart/form-data; boundary=x",
+            b'--x\r\ncontent-disposition: form-data; name="otp"\r\n\r\n737\r\n--x--555',
+        ),
+    ],
+)
+def test_a_requests_short_codes_are_left_out(content_type, body):
+    head = Head("POST", "http", "/pay", "", "otp=737737", [(b"content-type", content_type)])
+    stored = b"".join(request_fields(head, head.path, body, None, Masker([], {}, lambda: b"key")).values())
+    assert b"737" not in stored and b"555" in stored

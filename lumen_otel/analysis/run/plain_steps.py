@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from lumen_otel.analysis.run.content import ContentReader
 from lumen_otel.core.model import attributes as names
@@ -21,6 +21,27 @@ class Step:
     text: str | None  # a model's answer
     arguments: dict[str, Any] | None  # a tool's, as plain JSON values
     result: Any
+
+
+class _HasSteps(Protocol):
+    @property
+    def steps(self) -> list[Step]: ...
+
+
+class WithSteps:
+    """Views of a run's `steps`."""
+
+    @property
+    def model_calls(self: _HasSteps) -> list[Step]:
+        return [step for step in self.steps if step.kind == "llm"]
+
+    @property
+    def tool_calls(self: _HasSteps) -> list[Step]:
+        return [step for step in self.steps if step.kind == "tool"]
+
+    @property
+    def tool_names(self: _HasSteps) -> list[str]:
+        return [step.name for step in self.steps if step.kind == "tool"]
 
 
 def plain_step(span: Span, reader: ContentReader) -> Step:

@@ -27,6 +27,9 @@ _DROPPED_HEADERS = frozenset(
 _MEDIA = ("audio/", "image/", "video/")
 _BYTES_IN_A_FIELD = 600_000  # before base64, and a multiple of 3
 _LONGEST_JUDGED = 1000  # characters of a form's field
+# Too short for masking to know by their looks.
+_SHORT_CODES = r"(?:\w{1,20}[_-]?)?(?:t?otp|(?:mfa|2fa)[_-]?code|cv[vc]2?)"
+_SHORT_CODE_FIELD = re.compile(rb'(?i)("%b"\s*:\s*)(?:"\d{3,8}"|\d{3,8}\b)' % _SHORT_CODES.encode())
 _TOO_LARGE = "it was over 1 MiB"
 
 
@@ -84,6 +87,8 @@ def request_fields(head: Head, path: str, body: bytes, body_lack: str | None, ma
         plain, lack = None, "it held tokens"
     if plain:
         fields |= _body_fields(private.without_secrets(plain, secrets), headers.get("content-type", ""), masker)
+    for part in fields.keys() & {"query", "json", "form"}:
+        fields[part] = _SHORT_CODE_FIELD.sub(rb"\1" + to_json(HIDDEN), fields[part])
     return fields | ({"body_lack": to_json(body_lack or lack)} if body_lack or lack else {})
 
 
@@ -138,7 +143,7 @@ def _masked_part(part: bytes, masker: Masker) -> bytes:
 def _is_secret(name: str, content: bytes, masker: Masker) -> bool:
     """By its name, as a field of any other form would be."""
     value = content.decode(errors="replace")
-    if private.is_credential_parameter(name, value):
+    if private.is_credential_parameter(name, value) or re.fullmatch(_SHORT_CODES, name, re.IGNORECASE):
         return True
     encoded = to_json(value[:_LONGEST_JUDGED])
     return masker.named_value(name, encoded) != masker.value(encoded)
