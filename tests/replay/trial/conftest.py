@@ -1,6 +1,5 @@
 import itertools
 import json
-import os
 import shutil
 import subprocess
 import sys
@@ -13,6 +12,8 @@ import pytest
 from lumen_otel.cli.handover import Handover
 from lumen_otel.cli.launch import recording_environment
 from lumen_otel.core.config import load_settings
+from lumen_otel.distro.launch_command import command_variable
+from lumen_otel.recording.program import COMMAND_VARIABLE
 from lumen_otel.replay.execution import try_run
 from lumen_otel.replay.plan import Plan, TrialOptions
 from lumen_otel.replay.script import Script
@@ -41,14 +42,14 @@ class Bench:
         self._ids = itertools.count()
 
     def write(self, source, name="agent.py"):
-
         (self.folder / name).write_text("import shop\n" + textwrap.dedent(source))
         return [sys.executable, name]
 
     def record(self, command, status=0, **variables):
         """Returns the newest run."""
-        self.command, environment = command, {**os.environ, **variables}
-        done = subprocess.run([*LUMEN, "run", "--", *command], env=environment, input=b"Refund A1\n", timeout=120)
+        self.command, named = command, {COMMAND_VARIABLE: command_variable(command)}
+        environment = {**recording_environment(load_settings()), **named, **variables}  # as `lumen run` makes it
+        done = subprocess.run(command, env=environment, input=b"Refund A1\n", timeout=120)
         assert done.returncode == status
         return next(run for run in self.runs() if run.steps)
 

@@ -319,7 +319,6 @@ def test_another_model_is_asked_and_priced_through_every_client_but_not_for_embe
 
 def test_a_new_search_is_made_in_an_index_that_is_built_only_then(bench):
     source = """
-        import gc; gc.disable()
         from langchain_core.embeddings import Embeddings
         from langchain_core.vectorstores import InMemoryVectorStore
 

@@ -4,8 +4,10 @@ import asyncio
 import json
 import sys
 
+import shop  # first, since it makes imports quicker
+
+# isort: split
 import mcp.server
-import shop
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
 

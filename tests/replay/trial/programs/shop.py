@@ -1,11 +1,17 @@
 """What every version of the support agent has: its tools, and its side effects outside them."""
 
+import atexit
+import gc
 import json
 import os
 import sqlite3
 import urllib.request
 
 from lumen_otel import tool
+
+# The collector's walks through large libraries, as they load and at exit, would double these tests' CPU.
+gc.disable()
+atexit.register(gc.freeze)
 
 PROMPT = os.environ.get("PROMPT", "Help.")
 MODEL = os.environ.get("MODEL", "gpt-4o-mini")
