@@ -42,6 +42,7 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     trace_ids: tuple[str, ...] = ()  # of the chosen runs, in order
     expected_usd: float | None = None
     spent_usd: float = 0.0  # by the ledger, at its end: with judges, and with calls that were cut off
+    presumed_usd: float = 0.0  # of that, what was reserved for calls whose cost never became known
     fingerprint: str = ""  # of the options and the code, by which an interrupted trial is found again
 
     @property

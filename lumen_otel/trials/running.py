@@ -91,15 +91,19 @@ class Runner:
                 for way in filter(None, (self.change, self.control)):
                     way.close()
                 self.scorers.close()
-        self._files.save(ended := replace(self.trial, ended_ns=time.time_ns(), spent_usd=self.spent_usd()))
+        spent, presumed = self._spend()
+        self._files.save(ended := replace(self.trial, ended_ns=time.time_ns(), spent_usd=spent, presumed_usd=presumed))
         return ended
 
-    def spent_usd(self) -> float:
-        """A call that was cut off counts at all that was reserved for it."""
+    def _spend(self) -> tuple[float, float]:
+        """In dollars: all of it, and the part that is for calls which were cut off, at what was reserved for them."""
         key = trial_account(self.trial.id, 0.0).key
         with suppress(LedgerError), closing(open_ledger(self.settings)) as ledger:
-            return sum(one.used + one.held for one in ledger.balances(key).values()) / UNITS_PER_DOLLAR
-        return sum(attempt.spent_usd for attempt in self._files.attempts(self.trial))
+            balances = ledger.balances(key).values()
+            spent = sum(one.used + one.held for one in balances)
+            presumed = sum(one.presumed + one.held for one in balances)
+            return spent / UNITS_PER_DOLLAR, presumed / UNITS_PER_DOLLAR
+        return sum(attempt.spent_usd for attempt in self._files.attempts(self.trial)), 0.0
 
     def _rehearse_scorers(self) -> None:
         try:

@@ -158,6 +158,7 @@ def test_a_killed_trial_continues_without_paying_twice_and_leaves_no_process(sho
     assert [len(request.json["messages"]) for request in shop.provider.requests] == [4]
     assert [attempt.after.cost_usd for attempt in attempts] == pytest.approx([2 * shop.CALL_USD] * 2)
     assert len(shop.files.trials()) == 1 and shop.trial.spent_usd > 4 * shop.CALL_USD  # the lost call may be billed
+    assert shop.trial.spent_usd - shop.trial.presumed_usd == pytest.approx(4 * shop.CALL_USD)
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="signals")

@@ -110,6 +110,8 @@ def summary(report: TrialReport) -> list[str]:
         f" on {calls}" if spent == on_tries else f": {on_tries} on {calls}, the rest on judges or unfinished tries"
     )
     lines.append(f"Spent {spent}{cap}{purpose}.")
+    if presumed := report.trial.presumed_usd:
+        lines.append(f"That counts {dollars(presumed)} reserved for calls whose real cost never became known.")
     return [*lines, f"{counted(free, 'model call')} came from recordings."] if free else lines
 
 
