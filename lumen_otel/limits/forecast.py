@@ -18,6 +18,7 @@ from lumen_otel.core.pricing import Pricer
 from lumen_otel.core.system.lru import LRU
 from lumen_otel.limits import token_bounds
 from lumen_otel.limits.accounts import units
+from lumen_otel.recording.open_span import Trial
 from lumen_otel.recording.steps.attempt import Attempt, Target
 
 # Held for what a request does not bound, unless recent calls took more.
@@ -134,6 +135,17 @@ class Forecaster:
             bounds, forecast.has_tool_models = Bounds(bounds.needed, bounds.held + units(cost.usd)), True
         return bounds
 
+    def in_a_trial(self, forecast: Forecast, bounds: Bounds, pricer: Pricer, trial: Trial) -> Bounds:
+        """All that is held must be free, so that the cap is kept. A whole allowance is more than a small cap has."""
+        if bounds.needed == bounds.held:
+            return bounds
+        read, written = trial.most_tokens
+        written = max([written, *(one.output for one in self._seen.get((forecast.model, forecast.is_open), ()))])
+        long_call = _price(forecast, pricer, max(read, forecast.input_tokens), 2 * written, audio_seconds=1, pages=1)
+        share = units((trial.max_cost_usd or 0.0) * TRIAL_SHARE)
+        held = min(bounds.held, max(bounds.needed, share, 0 if isinstance(long_call, str) else long_call))
+        return Bounds(held, held)
+
     def _of_batch(self, target: Target, bodies: list[bytes], pricer: Pricer) -> Bounds | Unpriced:
         """All of it is needed: unlike calls made in turn, its requests cannot be stopped once one has cost too much."""
         held = 0
@@ -170,17 +182,6 @@ class Forecaster:
             return Bounds(held, held)
         needed = _price(forecast, pricer, least_in, least_out, audio_seconds=1, pages=1)
         return Bounds(held if isinstance(needed, str) else min(needed, held), held)
-
-
-def trial_bounds(bounds: Bounds, forecast: Forecast, pricer: Pricer, cap: int, recorded: tuple[int, int]) -> Bounds:
-    """All that is held must be free, so that the cap is kept. A whole allowance would be more than a small cap has."""
-    if bounds.needed == bounds.held:
-        return bounds
-    read, written = recorded
-    like_recorded = _price(forecast, pricer, max(read, forecast.input_tokens), 2 * written, audio_seconds=1, pages=1)
-    enough = max(bounds.needed, int(cap * TRIAL_SHARE), 0 if isinstance(like_recorded, str) else like_recorded)
-    held = min(bounds.held, enough)
-    return Bounds(held, held)
 
 
 def _unmarked(value: Any, depth: int) -> Hashable:

@@ -22,7 +22,7 @@ from lumen_otel.core.system.lru import LRU
 from lumen_otel.errors import BudgetExceededError, StepRefusedError
 from lumen_otel.limits import refusals
 from lumen_otel.limits.accounts import Account, period_accounts, run_accounts, units
-from lumen_otel.limits.forecast import Bounds, Forecast, Forecaster, Unpriced, trial_bounds
+from lumen_otel.limits.forecast import Bounds, Forecast, Forecaster, Unpriced
 from lumen_otel.limits.loops import LoopCounter, call_key
 from lumen_otel.limits.reservations import Charge, Reservation, Reservations
 from lumen_otel.recording import current
@@ -239,8 +239,7 @@ class LimitsGate(Gate):
             if in_dollars is not None:
                 bounds = self._bounds(span, forecast, in_dollars)
                 if (trial := span.recorder.trial) is not None:
-                    cap = units(trial.max_cost_usd or 0.0)
-                    bounds = trial_bounds(bounds, forecast, span.destination.pricer, cap, trial.recorded_tokens)
+                    bounds = self._forecaster.in_a_trial(forecast, bounds, span.destination.pricer, trial)
         calls = int(request.number == 1)  # an SDK's retry is the same call
         reservation = self.reservations.reservation(request, accounts, bounds, calls) if accounts else None
         self._flights[span.span_id] = _Flight(forecast, reservation)

@@ -41,7 +41,7 @@ class Trial(NamedTuple):
     id: str
     max_cost_usd: float | None
     model: str | None = None  # takes the place of the program's
-    recorded_tokens: tuple[int, int] = (0, 0)  # the most that a call of the tried run read, and the most that one wrote
+    most_tokens: tuple[int, int] = (0, 0)  # that such a call is known to have read, and to have written
 
 
 class CostCap(NamedTuple):

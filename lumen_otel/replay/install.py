@@ -6,7 +6,6 @@ from contextlib import suppress
 
 from lumen_otel.core.config import Settings
 from lumen_otel.core.dialects import key_variables
-from lumen_otel.core.model.run import most_tokens
 from lumen_otel.recording import current
 from lumen_otel.recording.gates import Gate
 from lumen_otel.recording.open_span import Trial
@@ -39,7 +38,7 @@ def join_replay(shared_path: str, settings: Settings, script: Script | None = No
         script = script or Script(shared.plan())
         added, is_silent = _gates(script, shared, settings), script.plan.mode == "replay"
         if (options := script.plan.trial) is not None:
-            trial = Trial(options.id, options.max_cost_usd, options.model, most_tokens(script.run))
+            trial = Trial(options.id, options.max_cost_usd, options.model, options.most_tokens)
         if script.plan.hands_over:
             added = (ProgressGate(shared), *added)
         shared.notify(Notice("joined"))

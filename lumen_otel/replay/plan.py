@@ -28,6 +28,7 @@ class TrialOptions(msgspec.Struct, frozen=True, kw_only=True):
     id: str  # names the trial's account in the ledger, and is noted on each of its runs
     max_cost_usd: float | None = None  # for the whole trial. None: no live call is made.
     model: str | None = None  # takes the place of the model in the program's requests
+    most_tokens: tuple[int, int] = (0, 0)  # that such a call is known to have read, and to have written
     other_runs: tuple[str, ...] = ()  # full trace ids, whose recordings may answer a read-only tool
     paid_runs: tuple[str, ...] = ()  # earlier tries at this very re-run, whose live answers are used again
     offline: bool = False  # a read-only tool never runs for real

@@ -36,6 +36,13 @@ def measures_of_steps(all_steps: Sequence[Span], gaps: int = 0) -> Measures:
     )
 
 
+def most_tokens(run: Run) -> tuple[int, int]:
+    """The most that one of its model calls read, and the most that one wrote."""
+    calls = [step.call for step in run.steps if step.call is not None]
+    read = max((call.input_tokens or 0 for call in calls), default=0)
+    return read, max((call.output_tokens or 0 for call in calls), default=0)
+
+
 def _model_ms(step: Span) -> float:
     waited_ms: float = step.details.get(names.TRIAL_WAITED_MS) or 0.0
     return max((step.duration_ms or 0.0) - waited_ms, 0.0)

@@ -75,6 +75,7 @@ class _Program:
             id=trial.id,
             max_cost_usd=trial.max_cost_usd if may_spend else None,
             model=trial.model,
+            most_tokens=job.most_tokens,
             other_runs=tuple(other for other in trial.trace_ids[:_MOST_LENDERS] if other != job.run.trace_id),
             paid_runs=tuple(run.trace_id for run in job.earlier),
             offline=trial.offline,

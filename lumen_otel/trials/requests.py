@@ -23,7 +23,7 @@ from lumen_otel.core.dialects.lenient_json import as_text, loads
 from lumen_otel.core.dialects.resending import APIS, NotSendableError, resent
 from lumen_otel.core.formatting import counted
 from lumen_otel.core.model import attributes as names
-from lumen_otel.core.model.run import Labels, Run, Span, most_tokens, total_cost
+from lumen_otel.core.model.run import Labels, Run, Span, total_cost
 from lumen_otel.core.model.usage import Usage
 from lumen_otel.core.pricing import Pricer
 from lumen_otel.core.redaction import PLACEHOLDER
@@ -117,9 +117,7 @@ class RecordedRequests:
         if self._trial.max_cost_usd is None:
             return job.ended("stopped", "It needs live model calls, and there is no --max-cost.")
         with closing(Recorder(self._settings)) as recorder, requests.Session() as session:
-            recorder.work_for(
-                open_span.Trial(self._trial.id, self._trial.max_cost_usd, recorded_tokens=most_tokens(job.run))
-            )
+            recorder.work_for(open_span.Trial(self._trial.id, self._trial.max_cost_usd, most_tokens=job.most_tokens))
             recorder.gates = (self._limits,)
             root = _begin_run(recorder, job)
             sender = Sender(recorder, root, session, self._closing)

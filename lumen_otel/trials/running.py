@@ -28,7 +28,7 @@ from lumen_otel.sources.protocol import Source
 from lumen_otel.sources.queries import RunFilter
 from lumen_otel.storage.trials import Arm, Attempt, Measures, Trial, TrialFiles
 from lumen_otel.trials.loading import load_runs
-from lumen_otel.trials.measures import measures_of
+from lumen_otel.trials.measures import measures_of, most_tokens
 from lumen_otel.trials.scored_run import ScoredRun, scored_run
 from lumen_otel.trials.scoring import Scorers, score_name
 from lumen_otel.trials.way import Job, TrialError, Way
@@ -57,6 +57,7 @@ class Runner:
         for attempt in self._files.attempts(self.trial):
             if attempt.outcome != "stopped":
                 self._done.setdefault(attempt.trace_id, []).append(attempt)
+        self._longest_answer = 0  # in tokens, of this trial's runs so far
         self._made = self._runs_made_earlier()
 
     def runs(self) -> Iterator[Run]:
@@ -177,6 +178,8 @@ class Runner:
         assert way is not None
         if job.arm == "change":
             job = changed(job, from_step=1)
+        read, written = most_tokens(job.run)
+        job = changed(job, most_tokens=(read, max(written, self._longest_answer)))
         try:
             attempt = job.ended("skipped", why) if (why := _why_unfit(job.run)) else way.attempt(job)
             if not self._is_ending.is_set():
@@ -192,6 +195,8 @@ class Runner:
         parents = self._parents(job.run)
         whole = measures_of(job.run, parents)
         new = self._load(attempt.trial_trace_id)
+        if new is not None:
+            self._longest_answer = max(most_tokens(new)[1], self._longest_answer)
         before, after = replace(attempt.before, scores=whole.scores), attempt.after
         if after is None:
             before, after = whole, measures_of(new, [job.run, *parents, *job.earlier]) if new else None

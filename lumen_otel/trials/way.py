@@ -25,6 +25,7 @@ class Job:
     arm: Arm = "change"
     repeat: int = 1
     from_step: int = 1  # for a control: the step at which the change went live, so that both have the same chances
+    most_tokens: tuple[int, int] = (0, 0)  # read and written, by which a call with no maximum is reserved for
     earlier: tuple[Run, ...] = ()  # what an interrupted or stopped try at this job made, and has paid for
 
     def ended(self, outcome: Outcome, why: str = "") -> Attempt:

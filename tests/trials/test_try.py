@@ -122,6 +122,10 @@ def test_calls_that_set_no_maximum_fit_a_small_cap_and_keep_a_smaller_one(shop):
     assert "stopped" in outcomes(shop.try_(*CALL, "--max-cost", str(cap := 5.5 * shop.CALL_USD)))
     assert 0 < shop.trial.spent_usd <= cap
 
+    shop.provider.respond = lambda request: replies.chat("At length.", prompt=20, completion=1000)
+    attempts = shop.try_(*CALL, "--max-cost", str(cap := 2.5 * 1000 * 0.6e-6), "--jobs", "1")
+    assert "stopped" in outcomes(attempts) and 0 < shop.trial.spent_usd <= cap
+
 
 def interrupt(shop, number, *arguments):
     """In the second run's second model call."""

@@ -194,13 +194,6 @@ def _unshifted(span: Span) -> Span:
     return replace(span, start_ns=span.start_ns - shift_ns, end_ns=end_ns, details=details)
 
 
-def most_tokens(run: Run) -> tuple[int, int]:
-    """The most that one of its model calls read, and the most that one wrote."""
-    calls = [step.call for step in run.steps if step.call is not None]
-    read = max((call.input_tokens or 0 for call in calls), default=0)
-    return read, max((call.output_tokens or 0 for call in calls), default=0)
-
-
 def total_cost(spans: Iterable[Span]) -> float:
     """The known cost. Unpriced and unfinished calls are left out, so show their count beside it."""
     return fsum([span.call.cost.usd or 0.0 for span in spans if span.call])
