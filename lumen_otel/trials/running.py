@@ -114,7 +114,7 @@ class Runner:
 
     def _scorable_originals(self) -> Iterator[ScoredRun]:
         for job in self._jobs():
-            if _why_unfit(job.run):
+            if _why_unfit(job.run) or (self.trial.has_program and not job.run.inputs):
                 continue
             try:
                 original = _scored(job.source, job.run, measures_of(job.run, self._parents(job.run)))

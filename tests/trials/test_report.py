@@ -34,6 +34,11 @@ def test_runs_whose_scores_moved_do_not_crowd_a_held_call_out_of_the_report(caps
     assert "It called cancel()." in capsys.readouterr().out
 
 
+def test_runs_that_are_skipped_for_one_reason_share_a_line():
+    skipped = [tried(n, {}, {}, outcome="skipped", why=f"Run {n:08x} cannot be replayed.") for n in range(7)]
+    assert "Skipped in 7 runs: It cannot be replayed." in wording.caveats(report_of(skipped))
+
+
 def test_the_simulation_has_the_noise_of_tau_bench():
     assert sum(2 * chance * (1 - chance) * count for chance, count in TASKS.items()) == 29
 

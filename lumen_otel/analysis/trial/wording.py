@@ -242,7 +242,7 @@ def _score_caveats(report: TrialReport) -> list[str]:
 
 def _commonest(texts: list[tuple[str, str]], lead: str) -> list[str]:
     """Each text once, with the number of runs that have it. `texts` are pairs of a trace id and a text."""
-    counts = Counter(text for _, text in dict.fromkeys(texts))
+    counts = Counter(text.replace(f"Run {trace_id[:8]} ", "It ") for trace_id, text in dict.fromkeys(texts))
     lines = [f"{lead}{counted(runs, 'run')}: {text}" for text, runs in counts.most_common(_MOST_NOTES)]
     more = len(counts) - len(lines)
     return [*lines, f"--format json has {more:,} more like these."] if more else lines
