@@ -104,12 +104,12 @@ def test_clickhouse_panels_count_a_span_delivered_twice_once(clickhouse, instrum
 
 
 @pytest.mark.slow
-def test_prometheus_panels_and_alerts_see_a_program(instrumented, provider, monkeypatch, tmp_path, caplog):
+def test_prometheus_panels_and_alerts_see_a_program(instrumented, provider, collector, monkeypatch, caplog):
     program, scraped, port = on_path("prometheus"), unused_port(), unused_port()
     monkeypatch.setenv("OTEL_METRICS_EXPORTER", "prometheus")
     monkeypatch.setenv("OTEL_EXPORTER_PROMETHEUS_PORT", str(scraped))
-    monkeypatch.setenv("OTEL_TRACES_EXPORTER", "lumen_file")
-    monkeypatch.setenv("OTEL_EXPORTER_LUMEN_FILE_PATH", str(tmp_path))  # a directory, so spans are dropped
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", collector.url + "/v1/traces")
+    collector.answer = lambda request: replies.error(400)  # so spans are dropped
     telemetry = instrumented()
     workload(provider)
     telemetry.provider.force_flush()
