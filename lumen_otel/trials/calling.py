@@ -72,7 +72,8 @@ def _has_acted() -> bool:
 
 
 def _fork() -> int:
-    assert sys.platform != "win32"
+    if sys.platform == "win32":
+        raise OSError("Windows cannot fork")
     return os.fork()
 
 
@@ -90,11 +91,11 @@ class _Holdings(NamedTuple):
 
 def _has_a_position(descriptor: str) -> bool:
     """A log that is only appended to can be shared."""
-    assert sys.platform != "win32"
-    import fcntl
+    if sys.platform != "win32":
+        import fcntl
 
-    with suppress(OSError):  # the listing's own
-        return not fcntl.fcntl(int(descriptor), fcntl.F_GETFL) & os.O_APPEND
+        with suppress(OSError):  # the listing's own
+            return not fcntl.fcntl(int(descriptor), fcntl.F_GETFL) & os.O_APPEND
     return False
 
 

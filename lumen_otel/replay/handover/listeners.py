@@ -44,7 +44,8 @@ class Listener(msgspec.Struct, frozen=True):
         if self.port is not None:
             loopback = {"0.0.0.0": "127.0.0.1", "::": "::1"}
             return socket.create_connection((loopback.get(self.host, self.host), self.port), timeout)
-        assert sys.platform != "win32"
+        if sys.platform == "win32":
+            raise OSError("Windows has no Unix sockets")
         with socket.socket(socket.AF_UNIX) as connection:
             connection.settimeout(timeout)
             connection.connect(self.host)
