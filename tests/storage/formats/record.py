@@ -11,7 +11,7 @@ import lumen_otel
 from lumen_otel.cli import main
 from lumen_otel.core.config import load_settings
 from lumen_otel.limits.ledger.open import open_ledger
-from tests.storage.formats import agent, kova, late, masked, outside
+from tests.storage.formats import agent, kova, late, masked, outside, served
 from tests.support import replies
 from tests.support.servers import Provider
 
@@ -52,6 +52,7 @@ def record(sample):
         late.record(sample, provider)
         outside.record(sample, provider)
         masked.record(sample, provider)
+        served.record(sample, provider)
         os.chdir(sample)
     kova.record(sample)
 
