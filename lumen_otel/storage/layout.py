@@ -161,7 +161,7 @@ class Layout:
         total = 0
         for name in _names(self.journal):
             with suppress(FileNotFoundError):
-                total += (self.journal / name).stat().st_size
+                total += os.stat(self.journal / name).st_size
         return total
 
 

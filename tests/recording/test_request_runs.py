@@ -118,7 +118,7 @@ def test_a_runs_labels_are_what_its_steps_agree_on(telemetry, chat, recordings):
     for work in (
         labelled(ann, {"tags": {"plan": "pro"}}),
         labelled({"user_id": "ann"}, {"user_id": "bob"}, {}),
-        lambda: (think(), chat(safety_identifier="cy"), chat()),
+        lambda: (think(), chat(extra_body={"safety_identifier": "cy"}), chat()),
         named_by_scope,
         lambda: anthropic.Anthropic().messages.create(
             model=CLAUDE, messages=HELLO, max_tokens=9, metadata={"user_id": "ed"}
