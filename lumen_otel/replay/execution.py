@@ -15,7 +15,6 @@ from lumen_otel.replay.outcome import ReplayOutcome
 from lumen_otel.replay.plan import SharedState
 from lumen_otel.replay.resume_lock import sole_right_to_resume
 from lumen_otel.replay.script import Script
-from lumen_otel.replay.trial.result import TrialResult, result_of
 
 # Runs the command with this environment and these inherited descriptors. Returns its status as a shell would.
 Launch = Callable[[dict[str, str], list[int]], int]
@@ -25,12 +24,6 @@ def execute(script: Script, environment: dict[str, str], launch: Launch) -> tupl
     with staged(script, environment) as (shared, environment, held):
         status = launch(environment, held)
         return status, ReplayOutcome.of(script, shared, has_finished=status < 128)  # else a signal cut it short
-
-
-def try_run(script: Script, environment: dict[str, str], launch: Launch) -> TrialResult:
-    """One re-run of a trial. Many may go at once."""
-    with staged(script, environment) as (shared, environment, held):
-        return result_of(script, shared, launch(environment, held))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Generator, Iterable
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import suppress
 from functools import cached_property, partial
 from typing import NoReturn
@@ -477,3 +477,7 @@ class BrokenReplay(Gate):
 
     def unchecked(self, activity: str) -> None:
         raise ReplayDivergedError(self._message)
+
+
+def replay_gate_in(gates: Sequence[Gate]) -> ReplayGate | None:
+    return next((gate for gate in gates if isinstance(gate, ReplayGate)), None)

@@ -15,7 +15,8 @@ from lumen_otel.core.model.values import plain_value
 from lumen_otel.core.redaction import PLACEHOLDER
 from lumen_otel.core.redaction.environment import HIDDEN
 from lumen_otel.recording.gates import Gate
-from lumen_otel.replay.gate import ReplayGate
+from lumen_otel.replay.gate import ReplayGate, replay_gate_in
+from lumen_otel.storage.journal.callees import STDIN_API
 
 _found: WeakKeyDictionary[ReplayGate, RecordedStdin | None] = WeakKeyDictionary()
 
@@ -25,12 +26,12 @@ class RecordedStdin:
 
     def __init__(self, gate: ReplayGate, reads: Sequence[RecordedInput], real: Any) -> None:
         self._stop, self._is_pure, self._real = gate.stop, gate.plan.is_sealed, real
-        self._data = "".join(plain_value(read.fields.get("text", b'""')) for read in reads)
+        data = "".join(plain_value(read.fields.get("text", b'""')) for read in reads)
         self._ending = reads[-1].span.details.get(names.STDIN_ENDING)
         self._is_whole = not any(names.IO_LACK in read.span.details for read in reads)
-        self._is_altered = not gate.plan.accept_masked and (HIDDEN in self._data or PLACEHOLDER.search(self._data))
+        self._is_altered = not gate.plan.accept_masked and (HIDDEN in data or PLACEHOLDER.search(data))
         self.is_terminal = names.STDIN_IS_TERMINAL in reads[0].span.details
-        self.bytes = io.BytesIO(self._data.encode("utf-8", "surrogateescape"))
+        self.bytes = io.BytesIO(data.encode("utf-8", "surrogateescape"))
         self._size = len(self.bytes.getbuffer())
         self.text = _Characters(self.bytes)
 
@@ -93,7 +94,7 @@ class _Characters:
 
 def recorded_stdin(gates: Sequence[Gate], real: Any) -> RecordedStdin | None:
     """None if the recording has none for this process."""
-    if (gate := next((gate for gate in gates if isinstance(gate, ReplayGate)), None)) is None:
+    if (gate := replay_gate_in(gates)) is None:
         return None
     if gate not in _found:
         unclaimed = (reads for at, reads in enumerate(_reads_by_process(gate)) if gate.shared.claim(f"stdin {at}"))
@@ -105,7 +106,7 @@ def _reads_by_process(gate: ReplayGate) -> list[list[RecordedInput]]:
     """Of the attempt that read the most, since a resume may have died before it had caught up."""
     script, attempts = gate.script, []
     for generation in script.generations:
-        reads = [read for run in generation.runs for read in inputs_of(run, script.exchanges, "input.stdin")]
+        reads = [read for run in generation.runs for read in inputs_of(run, script.exchanges, STDIN_API)]
         attempts.append(sorted(reads, key=lambda read: read.span.start_ns))
     by_writer: dict[str, list[RecordedInput]] = {}
     for read in max(attempts, key=lambda reads: sum(len(read.fields.get("text", b'""')) - 2 for read in reads)):

@@ -24,6 +24,7 @@ from lumen_otel.replay.plan import Plan, ReplayError, SharedState, TrialOptions
 from lumen_otel.replay.script import Script
 from lumen_otel.replay.trial.result import TrialResult, result_of
 from lumen_otel.sources.protocol import Source
+from lumen_otel.storage.journal.callees import ARGUMENTS_API
 from lumen_otel.storage.trials import Attempt, Change
 from lumen_otel.trials.arguments import PLACEHOLDER, was_the_script, with_arguments
 from lumen_otel.trials.loading import LoadedRun
@@ -187,7 +188,7 @@ class Function(_Program):
             script = self._script(job, source)
         except ReplayError as error:
             return job.ended("skipped", str(error))
-        given = inputs_of(job.run, script.exchanges, "input.arguments")
+        given = inputs_of(job.run, script.exchanges, ARGUMENTS_API)
         if not given and self._needs_arguments:
             return job.ended("skipped", "It has no stored arguments. Those of a @traced_fn or a graph are stored.")
         fields = given[0].fields if given else {}

@@ -225,8 +225,7 @@ class Runner:
 
     def _masked(self, text: str) -> str:
         """It may quote what a program printed."""
-        hidden = EnvironmentSecrets.now().hide(text.encode(errors="replace")).decode(errors="replace")
-        return self._masker.text(hidden)[:_LONGEST_TEXT]
+        return self._masker.text(EnvironmentSecrets.now().hide_in_text(text))[:_LONGEST_TEXT]
 
 
 def _why_unfit(run: Run) -> str | None:

@@ -11,7 +11,9 @@ from lumen_otel.analysis.run.inputs import inputs_of
 from lumen_otel.analysis.run.plain_steps import Step, WithSteps, plain_step
 from lumen_otel.core.model.run import Run
 from lumen_otel.core.model.values import plain_value
+from lumen_otel.storage.journal.callees import ARGUMENTS_API, COMMAND_API, STDIN_API
 from lumen_otel.storage.journal.exchanges import Exchange
+from lumen_otel.storage.requests.served import HTTP_API, TASK_API
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,11 +51,11 @@ def _input_of(run: Run, exchanges: Mapping[str, list[Exchange]]) -> dict[str, An
     found: dict[str, Any] = {}
     for given in inputs_of(run, exchanges):
         values = {name: plain_value(encoded) for name, encoded in given.fields.items()}
-        if given.api == "input.stdin":
+        if given.api == STDIN_API:
             found["stdin"] = f"{found.get('stdin', '')}{values.get('text', '')}"
-        elif given.api == "input.command":
+        elif given.api == COMMAND_API:
             found.setdefault("command", values.get("command"))
-        elif given.api in ("input.arguments", "input.http", "input.task"):
+        elif given.api in (ARGUMENTS_API, HTTP_API, TASK_API):
             found.update(values)
     return found
 

@@ -20,6 +20,7 @@ from lumen_otel.core.model.values import to_json
 from lumen_otel.core.redaction import PLACEHOLDER, PRESETS
 from lumen_otel.core.redaction.split_secrets import SPLIT_LACK, splits_a_secret
 from lumen_otel.sources.ingest.mask import SpanMasker
+from lumen_otel.storage.journal.callees import COMMAND_API
 from lumen_otel.storage.journal.exchanges import Description, Exchange
 from lumen_otel.storage.journal.records import Received
 from lumen_otel.storage.otlp.bundle.recorded import Recorded
@@ -110,7 +111,7 @@ class PersonalMask:
         return self._masker.span(mended, keeps_content=True)
 
     def _exchange(self, exchange: Exchange) -> Exchange:
-        if exchange.sent.api == "input.command":
+        if exchange.sent.api == COMMAND_API:
             exchange = _without_home(exchange)
         elif exchange.sent.api == HTTP_API:
             exchange = _with_readable_body(exchange)

@@ -10,6 +10,7 @@ import msgspec
 
 from lumen_otel.core.model import attributes as names
 from lumen_otel.core.model.run import Run, Span
+from lumen_otel.storage.journal.callees import COMMAND_API
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.records import Received
 from lumen_otel.storage.requests.served import HTTP_API, binary_body
@@ -38,7 +39,7 @@ class RecordedCommand(NamedTuple):
 
 def command_of(run: Run, exchanges: Mapping[str, Sequence[Exchange]]) -> RecordedCommand | None:
     """To be shown, and never run."""
-    return next((command_in(one.fields) for one in inputs_of(run, exchanges, "input.command")), None)
+    return next((command_in(one.fields) for one in inputs_of(run, exchanges, COMMAND_API)), None)
 
 
 def command_in(fields: Mapping[str, bytes]) -> RecordedCommand | None:

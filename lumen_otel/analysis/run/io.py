@@ -19,6 +19,7 @@ from lumen_otel.core.system import shell
 from lumen_otel.storage.journal.exchanges import Exchange
 from lumen_otel.storage.journal.io_forms import with_items_joined
 from lumen_otel.storage.journal.records import Received
+from lumen_otel.storage.requests.served import HTTP_API
 
 MOST_IN_A_ROW = 5
 _TARGETS_NAMED = 3
@@ -120,7 +121,7 @@ def read_io(call: Span, exchanges: Mapping[str, Sequence[Exchange]]) -> IoConten
 
 
 def _response(api: str, received: Received) -> dict[str, Any]:
-    if api in ("io.http", "input.http"):
+    if api in ("io.http", HTTP_API):
         parts = {"status": received.status, "headers": received.headers, "body": _shown(received.body or b"")}
         return {name: value for name, value in parts.items() if value not in (None, "", {})}
     if received.body is None or received.error is not None:

@@ -11,7 +11,7 @@ from lumen_otel.integrations.handover.server import prepare_server
 from lumen_otel.integrations.handover.worker import prepare_worker
 from lumen_otel.integrations.patching import Patches
 from lumen_otel.recording import current, units
-from lumen_otel.replay.gate import ReplayGate
+from lumen_otel.replay.gate import replay_gate_in
 from lumen_otel.replay.plan import Notice
 from lumen_otel.replay.seal import seal_in_force
 from lumen_otel.replay.trial.seal import TrialSeal
@@ -20,7 +20,7 @@ from lumen_otel.storage.requests.served import HTTP_API
 
 def prepare_app(patches: Patches) -> None:
     gates = () if current.recorder is None else current.recorder.gates
-    if (replay := next((gate for gate in gates if isinstance(gate, ReplayGate)), None)) is None:
+    if (replay := replay_gate_in(gates)) is None:
         return
     if isinstance(seal_in_force(), TrialSeal):
         redirect_changes(patches)

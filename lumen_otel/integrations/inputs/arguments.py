@@ -18,6 +18,7 @@ from lumen_otel.recording.io_log import Place
 from lumen_otel.recording.open_span import OpenSpan, Slot
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.steps.io_call import records_io_under
+from lumen_otel.storage.journal.callees import ARGUMENTS_API
 
 _HAS_ARGUMENTS: Slot[bool] = Slot()
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -34,7 +35,7 @@ def keep_arguments(span: OpenSpan, arguments: Callable[[], Mapping[str, Any]]) -
         fields = {name: encode_value(HIDDEN if _is_credential(name, value) else value) for name, value in given.items()}
         if fields:
             one = Input(
-                "input.arguments",
+                ARGUMENTS_API,
                 f"arguments of {span.start.name}",
                 fields,
                 target="arguments",

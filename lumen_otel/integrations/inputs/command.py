@@ -15,27 +15,21 @@ from lumen_otel.recording import io_log
 from lumen_otel.recording.inputs import RepeatedInput, keeps_inputs
 from lumen_otel.recording.io_log import Place
 from lumen_otel.recording.program import Command, command
+from lumen_otel.storage.journal.callees import COMMAND_API
 
 
 def keep_command(patches: Patches) -> None:
     started = command()
     commit = commit_of(_folder_of_the_code(started))  # now, since the checkout may move on under a running server
     details: names.Attributes = {names.COMMIT: commit} if commit else {}
-    fields: dict[str, bytes] = {}
+    fields = {"command": encode_value(started.words), "folder": encode_value(started.folder)} if started.words else {}
 
     def store(place: Place) -> None:
         if keeps_inputs(place) and (started.words or commit):
-            fields.update(fields or _fields_of(started))
-            RepeatedInput("input.command", "command", fields, details=details, preview=_preview).store_in(place)
+            RepeatedInput(COMMAND_API, "command", fields, details=details, preview=_preview).store_in(place)
 
     io_log.at_each_run.append(store)
     patches.on_undo.append(lambda: io_log.at_each_run.remove(store))
-
-
-def _fields_of(started: Command) -> dict[str, bytes]:
-    if not started.words:
-        return {}
-    return {"command": encode_value(started.words), "folder": encode_value(started.folder)}
 
 
 def _preview(fields: dict[str, bytes]) -> str:

@@ -29,6 +29,7 @@ from lumen_otel.recording.inputs import Input
 from lumen_otel.recording.outside import admitted
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.steps.io_call import MAX_IO_BYTES, io_recorder
+from lumen_otel.storage.journal.callees import STDIN_API
 
 if TYPE_CHECKING:
     from lumen_otel.replay.stdin import RecordedStdin
@@ -136,13 +137,13 @@ class _Reading:
                 details[names.STDIN_IS_TERMINAL] = True
             fields = {"text": encode_value(data.decode("utf-8", "surrogateescape"))}
             context, self._context = self._context if data else otel_context.get_current(), Context()
-            read = Input("input.stdin", "standard input", fields, details=details, preview=_preview)
+            read = Input(STDIN_API, "standard input", fields, details=details, preview=_preview)
             if not read.join_run(recorder, context):
                 self._cut(recorder)
 
     def _cut(self, recorder: Recorder) -> None:
         self.is_cut, self._unstored = True, bytearray()
-        lack = Input("input.stdin", "standard input", {}, details={names.IO_LACK: "there was too much of it"})
+        lack = Input(STDIN_API, "standard input", {}, details={names.IO_LACK: "there was too much of it"})
         lack.join_run(recorder, otel_context.get_current(), is_bounded=False)
 
 

@@ -17,7 +17,7 @@ from lumen_otel.recording.outside import admitted, is_admitted
 from lumen_otel.recording.recorder import Recorder
 from lumen_otel.recording.step_requests import RecordedResponse
 from lumen_otel.replay.allow import Allowed
-from lumen_otel.replay.gate import ReplayGate
+from lumen_otel.replay.gate import ReplayGate, replay_gate_in
 from lumen_otel.replay.plan import Notice
 
 _Key = tuple[type, str | int]
@@ -46,7 +46,7 @@ class Rerun:
 
     @classmethod
     def of(cls, recorder: Recorder) -> Rerun | None:
-        gate = next((gate for gate in recorder.gates if isinstance(gate, ReplayGate)), None)
+        gate = replay_gate_in(recorder.gates)
         if gate is None:
             return None
         return _reruns.get(gate) or _reruns.setdefault(gate, cls(proxy(gate)))

@@ -18,6 +18,8 @@ STORE_FIELD = "(store)"
 _LONGEST_SETTING = 128
 WEBSOCKET = "WS"  # in place of the method, for a websocket and for each step on it
 
+COMMAND_API, ARGUMENTS_API, STDIN_API = "input.command", "input.arguments", "input.stdin"
+
 _TOOL = "tool"
 _RECONSTRUCTED = "RECONSTRUCTED"
 _LANGCHAIN = "LANGCHAIN"

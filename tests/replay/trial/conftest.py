@@ -14,13 +14,20 @@ from lumen_otel.cli.launch import recording_environment
 from lumen_otel.core.config import load_settings
 from lumen_otel.distro.launch_command import command_variable
 from lumen_otel.recording.program import COMMAND_VARIABLE
-from lumen_otel.replay.execution import try_run
+from lumen_otel.replay.execution import staged
 from lumen_otel.replay.plan import Plan, TrialOptions
 from lumen_otel.replay.script import Script
+from lumen_otel.replay.trial.result import result_of
 from lumen_otel.sources.directory.source import TraceDirectory
 from tests.support import replies
 from tests.support.programs import LUMEN
 from tests.support.servers import Provider
+
+
+def try_run(script, environment, launch):
+    """One re-run of a trial. Many may go at once."""
+    with staged(script, environment) as (shared, environment, held):
+        return result_of(script, shared, launch(environment, held))
 
 
 def obedient_model(request):
